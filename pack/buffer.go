@@ -1,0 +1,114 @@
+package pack
+
+import (
+	"fmt"
+	"unsafe"
+
+	"github.com/rma/rma/datatype"
+	"github.com/rma/rma/datatype/layout"
+)
+
+// A Buffer is memory seen through a datatype. Offsets and lengths in its
+// methods count bytes of the packed stream.
+//
+// The methods allocate nothing, never write a gap, and accept memory at any
+// alignment. They panic if the type's true bounds leave Mem or the range
+// leaves the stream; the package's functions return errors instead. Unless
+// both are dense and the operation is a copy, the bytes read must be distinct
+// from the bytes written.
+type Buffer struct {
+	Mem  []byte
+	Base int            // Type's displacements count from Mem[Base]
+	Type *datatype.Type // nil for the packed stream itself, starting at Mem[Base]
+}
+
+// side checks b, and returns its stream from offset on, of which the caller
+// will use n bytes.
+func (b *Buffer) side(offset, n int) side {
+	s := side{at: offset}
+	first, size := b.Base, len(b.Mem)-b.Base
+	lo, hi := 0, size
+	if b.Type != nil {
+		root, disp := b.Type.Layout()
+		first, size, lo, hi = first+disp, root.Size, root.Lo, root.Hi
+		if root.Shape != layout.Block {
+			s.node = root
+		}
+	}
+	if first|offset|n < 0 || n > size-offset || first+lo < 0 || hi > len(b.Mem)-first {
+		panic(rangeError{len(b.Mem), b.Base, b.Type, offset, n})
+	}
+	s.first = unsafe.Add(start(b.Mem), first)
+	return s
+}
+
+func start(b []byte) unsafe.Pointer { return unsafe.Pointer(unsafe.SliceData(b)) }
+
+type rangeError struct {
+	memory, base int
+	typ          *datatype.Type
+	offset, n    int
+}
+
+func (e rangeError) Error() string {
+	what := "a packed stream"
+	if e.typ != nil {
+		what = e.typ.String()
+	}
+	return fmt.Sprintf("pack: %v: %d bytes at offset %d of %s, based at byte %d of %d", ErrRange, e.n, e.offset, what, e.base, e.memory)
+}
+
+func (e rangeError) Unwrap() error { return ErrRange }
+
+// Pack fills chunk with b's stream from offset on.
+func (b Buffer) Pack(chunk []byte, offset int) {
+	if n := len(chunk); n != 0 {
+		copier.move(side{first: start(chunk)}, b.side(offset, n), n)
+	}
+}
+
+// Unpack stores chunk in b's stream from offset on.
+func (b Buffer) Unpack(chunk []byte, offset int) {
+	if n := len(chunk); n != 0 {
+		copier.move(b.side(offset, n), side{first: start(chunk)}, n)
+	}
+}
+
+// CopyFrom copies bytes [offset, offset+n) of src's stream to the same bytes
+// of b's.
+func (b Buffer) CopyFrom(src Buffer, offset, n int) {
+	if n != 0 {
+		copier.move(b.side(offset, n), src.side(offset, n), n)
+	}
+}
+
+// ReduceChunk combines chunk into b's stream from offset on: b = b op chunk.
+// The elements are of kind k, on which op must be defined, and offset and
+// len(chunk) are multiples of k.Size().
+func (b Buffer) ReduceChunk(chunk []byte, offset int, op datatype.Op, k datatype.Kind) {
+	if n := len(chunk); n != 0 && op != datatype.NoOp {
+		operatorFor(op, k).reduce(b.side(offset, n), side{first: start(chunk)}, n)
+	}
+}
+
+// ReduceFrom combines bytes [offset, offset+n) of src's stream into the same
+// bytes of b's, as [Buffer.ReduceChunk] does.
+func (b Buffer) ReduceFrom(src Buffer, offset, n int, op datatype.Op, k datatype.Kind) {
+	if n != 0 && op != datatype.NoOp {
+		operatorFor(op, k).reduce(b.side(offset, n), src.side(offset, n), n)
+	}
+}
+
+// A Run is Len contiguous bytes of memory, Offset bytes from a type's origin.
+type Run = layout.Run
+
+// Runs fills out with the runs of memory that hold t's stream from offset on,
+// in order, and returns how many it wrote. Each is as long as it can be. To go
+// on, add their lengths to offset.
+func Runs(t *datatype.Type, offset int, out []Run) int {
+	if offset < 0 {
+		panic(rangeError{typ: t, offset: offset})
+	}
+	root, first := t.Layout()
+	return root.Runs(first, offset, out)
+}
