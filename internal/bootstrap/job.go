@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 )
 
@@ -25,6 +26,7 @@ type job struct {
 	store
 	round int
 	left  atomic.Bool
+	leave sync.Once // a second caller must not exit before the first has told the launcher
 }
 
 func (j *job) Allgather(mine []byte) ([][]byte, error) {
@@ -104,14 +106,12 @@ func splitTable(table []byte, ranks int) ([][]byte, error) {
 }
 
 func (j *job) Abort(code int) {
-	if !j.left.Swap(true) {
-		j.store.Abort(code)
-	}
+	j.left.Store(true)
+	j.leave.Do(func() { j.store.Abort(code) })
 }
 
-func (j *job) Close() error {
-	if j.left.Swap(true) {
-		return nil
-	}
-	return j.store.Close()
+func (j *job) Close() (err error) {
+	j.left.Store(true)
+	j.leave.Do(func() { err = j.store.Close() })
+	return err
 }

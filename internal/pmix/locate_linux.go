@@ -32,7 +32,7 @@ func libraryPaths() (paths []string) {
 }
 
 // launchersLibrary returns the libpmix that the nearest ancestor has loaded.
-//
+// It finds none where that daemon belongs to another user, as with Slurm.
 func launchersLibrary() string {
 	pid := os.Getppid()
 	for range maxWrappers {
