@@ -1,0 +1,22 @@
+//go:build !race
+
+package memory
+
+import (
+	"sync/atomic"
+	"unsafe"
+)
+
+// AtomicsAreBarriers says that an atomic add orders all earlier stores before
+// all later loads, as a LOCK prefix does.
+const AtomicsAreBarriers = true
+
+// Barrier orders all earlier loads and stores before all later ones.
+func Barrier() {
+	var word uint32
+	atomic.AddUint32(&word, 1)
+}
+
+// StoreRelease stores v after all earlier loads and stores. Any x86 store does
+// that; atomic.Store would also wait for the store buffer to drain.
+func StoreRelease(p *atomic.Uint32, v uint32) { *(*uint32)(unsafe.Pointer(p)) = v }

@@ -1,0 +1,20 @@
+//go:build !amd64 || race
+
+package memory
+
+import "sync/atomic"
+
+// AtomicsAreBarriers says that an atomic add orders all earlier stores before
+// all later loads. Go promises that only for other atomic accesses.
+const AtomicsAreBarriers = false
+
+// StoreRelease stores v after all earlier loads and stores.
+func StoreRelease(p *atomic.Uint32, v uint32) { p.Store(v) }
+
+// Barrier orders all earlier loads and stores before all later ones: the store
+// releases what came before, and the load, which cannot pass it, acquires.
+func Barrier() {
+	var word atomic.Uint32
+	word.Store(1)
+	word.Load()
+}

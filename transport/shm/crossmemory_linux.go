@@ -1,0 +1,93 @@
+package shm
+
+import (
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rma/rma/internal/memory"
+	"github.com/rma/rma/transport"
+)
+
+// crossMemory is one-sided access by process_vm_writev and process_vm_readv.
+// Each request is complete when it returns, so every ticket is done.
+type crossMemory struct {
+	pid    int
+	fail   func(error)
+	failed bool
+	local  []unix.Iovec
+	remote []unix.RemoteIovec
+}
+
+const (
+	maxIovecs = 1024 // IOV_MAX
+	// maxCall keeps a call short, and far below the 2 GiB at which it is cut.
+	maxCall = 4 << 20
+)
+
+// Seccomp and Yama can each deny the calls, so only a real read can tell.
+func (s *sibling) crossMemory(fail func(error)) transport.OneSided {
+	if !s.self.crossMemory {
+		return nil
+	}
+	c := &crossMemory{pid: int(s.card.Pid), fail: func(error) {}}
+	token := make([]uint64, 1)
+	if c.Read(0, []transport.Segment{{Local: memory.Bytes(token), Remote: s.card.TokenAddress}}) == 0 || token[0] != s.card.Token {
+		return nil
+	}
+	c.fail = fail
+	return c
+}
+
+func (c *crossMemory) Write(_ uint32, segments []transport.Segment) int {
+	return c.transfer("process_vm_writev", unix.ProcessVMWritev, segments)
+}
+
+func (c *crossMemory) Read(_ uint32, segments []transport.Segment) int {
+	return c.transfer("process_vm_readv", unix.ProcessVMReadv, segments)
+}
+
+type vmCall func(pid int, local []unix.Iovec, remote []unix.RemoteIovec, flags uint) (int, error)
+
+func (c *crossMemory) transfer(name string, call vmCall, segments []transport.Segment) int {
+	if c.failed {
+		return 0
+	}
+	local, remote, total := c.local[:0], c.remote[:0], 0
+	for _, s := range segments {
+		if len(local) == maxIovecs || total >= maxCall {
+			break
+		}
+		local = append(local, unix.Iovec{Base: &s.Local[0], Len: uint64(len(s.Local))})
+		// The kernel pins the pages of each remote run separately.
+		if last := len(remote) - 1; last >= 0 && uint64(remote[last].Base)+uint64(remote[last].Len) == s.Remote {
+			remote[last].Len += len(s.Local)
+		} else {
+			remote = append(remote, unix.RemoteIovec{Base: uintptr(s.Remote), Len: len(s.Local)})
+		}
+		total += len(s.Local)
+	}
+	c.local, c.remote = local, remote
+	moved, err := call(c.pid, local, remote, 0)
+	clear(local)
+	if err == nil && moved != total {
+		err = unix.EFAULT
+	}
+	if err != nil {
+		c.failed = true
+		c.fail(os.NewSyscallError(name, err))
+		return 0
+	}
+	return len(local)
+}
+
+func (*crossMemory) Push() {}
+
+func (c *crossMemory) Flush(visible bool) (uint64, bool) {
+	if visible {
+		memory.Barrier()
+	}
+	return 0, !c.failed
+}
+
+func (*crossMemory) Done() uint64 { return 0 }

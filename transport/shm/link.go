@@ -1,0 +1,103 @@
+package shm
+
+import (
+	"fmt"
+
+	"github.com/rma/rma/transport"
+)
+
+type link struct {
+	endpoint  *endpoint
+	peer      int
+	neighbour neighbour // nil if it could not be attached
+	door      door
+	in        reader
+	out       writer
+	oneSided  transport.OneSided
+	refused   bool
+	failure   error
+}
+
+func (l *link) connect() {
+	e := l.endpoint
+	n, err := e.attach(l.peer, e.addresses[l.peer])
+	if err != nil {
+		l.fail(fmt.Errorf("shm: %w", err))
+		return
+	}
+	l.neighbour, l.door = n, n.door()
+	l.in.ring, l.out.ring = n.rings()
+	l.oneSided = n.crossMemory(l.fail)
+	l.door.callers[e.cfg.Rank/64].Or(1 << (e.cfg.Rank % 64))
+	l.door.knocks.Add(1)
+	l.wakeIf(asleep)
+	e.cfg.Counters.Connections.Add(1)
+}
+
+func (l *link) fail(cause error) {
+	if l.failure == nil {
+		l.failure, l.endpoint.troubled = cause, true
+		l.endpoint.sink.Wake()
+	}
+}
+
+func (l *link) wakeIf(state uint32) {
+	if l.door.state.Load()&state != 0 && l.door.state.Swap(0) != 0 {
+		l.neighbour.ring()
+	}
+}
+
+// deliver passes on one frame. Looking for another would miss the cache just
+// when the caller has its answer.
+func (l *link) deliver() {
+	frame, err := l.in.next()
+	if err != nil {
+		l.in.ring = nil
+		l.fail(err)
+		return
+	}
+	l.endpoint.sink.Receive(l.peer, frame)
+	if l.in.release() {
+		l.wakeIf(asleep)
+	}
+}
+
+func (l *link) Ready() bool { return l.failure == nil }
+func (l *link) Idle() bool  { return true }
+
+func (l *link) Reserve(n int) []byte {
+	if l.failure != nil {
+		return nil
+	}
+	space := l.out.reserve(n)
+	if space == nil {
+		l.refused, l.endpoint.troubled = true, true
+		// This rank may have armed before it knew that it wants room.
+		if l.endpoint.door.state.Load() != 0 {
+			l.endpoint.sink.Wake()
+		}
+	}
+	return space
+}
+
+func (l *link) Send(n int) {
+	l.out.send(n)
+	l.wakeIf(asleep)
+}
+
+func (l *link) OneSided() transport.OneSided { return l.oneSided }
+
+func (l *link) Map(h transport.Handle, n int, use transport.Use) ([]byte, func() error, error) {
+	if l.neighbour == nil {
+		return nil, nil, l.failure
+	}
+	return l.neighbour.Map(h, n, use)
+}
+
+func (l *link) Nudge() {
+	if l.neighbour != nil {
+		l.wakeIf(watching)
+	}
+}
+
+func (l *link) Busy() bool { return l.neighbour != nil && l.door.state.Load() == asleep }

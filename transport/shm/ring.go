@@ -1,0 +1,129 @@
+package shm
+
+import (
+	"errors"
+	"sync/atomic"
+
+	"github.com/rma/rma/internal/memory"
+)
+
+// A ring carries frames from one rank to one other. Each frame takes a cell,
+// which is one cache line; a frame that does not fit there lies in data. A short
+// frame thus costs one line transfer, and the word that the reader polls never
+// holds stale payload.
+type ring struct {
+	// taken is the reader's count of cells (high half) and of data bytes.
+	taken atomic.Uint64
+	_     [memory.Line - 8]byte
+	// starved is set by a writer that sleeps for want of room.
+	starved atomic.Uint32
+	_       [4096 - memory.Line - 4]byte
+	cells   [ringCells]cell
+	data    [ringData]byte
+}
+
+type cell struct {
+	// word is the cell's ordinal (high half), the wrapped flag, and the length.
+	word   atomic.Uint64
+	inline [inlineSize]byte
+}
+
+const (
+	ringCells  = 256
+	ringData   = 256 << 10
+	inlineSize = 56
+	maxFrame   = 32<<10 + 64
+	cacheLine  = 64
+	// wrapped says that the frame skipped the rest of data and starts it afresh.
+	wrapped = 1 << 31
+)
+
+// A cursor counts cells and data bytes, modulo 2^32.
+type cursor struct{ cells, bytes uint32 }
+
+func (c cursor) untilWrap() uint32 { return ringData - c.bytes%ringData }
+
+type writer struct {
+	ring    *ring
+	at      cursor
+	taken   cursor // as last read
+	skipped uint32 // by the open reservation
+}
+
+func (w *writer) reserve(n int) []byte {
+	space := w.space(uint32(n))
+	if space == nil {
+		taken := w.ring.taken.Load()
+		w.taken = cursor{uint32(taken >> 32), uint32(taken)}
+		space = w.space(uint32(n))
+	}
+	return space
+}
+
+func (w *writer) space(n uint32) []byte {
+	free := ringData - (w.at.bytes - w.taken.bytes)
+	w.skipped = 0
+	if w.at.untilWrap() < n {
+		w.skipped = w.at.untilWrap()
+	}
+	if w.at.cells-w.taken.cells >= ringCells || free < w.skipped+n {
+		return nil
+	}
+	start := (w.at.bytes + w.skipped) % ringData
+	return w.ring.data[start : start+min(free-w.skipped, ringData-start, maxFrame)]
+}
+
+func (w *writer) send(n int) {
+	c := &w.ring.cells[w.at.cells%ringCells]
+	w.at.cells++
+	word := uint64(w.at.cells)<<32 | uint64(n)
+	if n <= inlineSize {
+		copy(c.inline[:n], w.ring.data[(w.at.bytes+w.skipped)%ringData:])
+	} else {
+		w.at.bytes += w.skipped + uint32(memory.RoundUp(n, cacheLine))
+		if w.skipped > 0 {
+			word |= wrapped
+		}
+	}
+	c.word.Store(word)
+}
+
+// progressed reports whether the reader has taken anything since reserve looked.
+func (w *writer) progressed() bool { return uint32(w.ring.taken.Load()>>32) != w.taken.cells }
+
+type reader struct {
+	ring *ring
+	at   cursor
+}
+
+var errBadCell = errors.New("shm: a frame lies outside its ring")
+
+func (r *reader) ready() bool {
+	return uint32(r.ring.cells[r.at.cells%ringCells].word.Load()>>32) == r.at.cells+1
+}
+
+// next returns the frame of a ready reader. It is valid until release.
+func (r *reader) next() ([]byte, error) {
+	c := &r.ring.cells[r.at.cells%ringCells]
+	word := uint32(c.word.Load())
+	r.at.cells++
+	n := word &^ wrapped
+	if n <= inlineSize {
+		return c.inline[:n], nil
+	}
+	if word&wrapped != 0 {
+		r.at.bytes += r.at.untilWrap()
+	}
+	if n > min(maxFrame, r.at.untilWrap()) {
+		return nil, errBadCell
+	}
+	start := r.at.bytes % ringData
+	r.at.bytes += uint32(memory.RoundUp(int(n), cacheLine))
+	return r.ring.data[start : start+n], nil
+}
+
+// release frees what was read, and reports whether the writer must be woken.
+func (r *reader) release() (wakeWriter bool) {
+	r.ring.taken.Store(uint64(r.at.cells)<<32 | uint64(r.at.bytes))
+	return r.ring.starved.Load() != 0 && r.ring.starved.Swap(0) != 0
+}
