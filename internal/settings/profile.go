@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
+	"github.com/pelletier/go-toml/v2/unstable"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
@@ -30,7 +31,7 @@ type Profile struct {
 }
 
 type profileFile struct {
-	Version *version  `toml:"version"`
+	Version version   `toml:"version"`
 	Shm     costTable `toml:"shm"`
 	Verbs   costTable `toml:"verbs"`
 	TCP     costTable `toml:"tcp"`
@@ -41,18 +42,18 @@ func (f *profileFile) table(name string) costTable {
 }
 
 type costTable struct {
-	InjectCall    *cost `toml:"inject_call"`
-	InjectSegment *cost `toml:"inject_segment"`
-	InjectByte    *cost `toml:"inject_byte"`
-	PackCall      *cost `toml:"pack_call"`
-	PackSegment   *cost `toml:"pack_segment"`
-	PackByte      *cost `toml:"pack_byte"`
+	InjectCall    cost `toml:"inject_call"`
+	InjectSegment cost `toml:"inject_segment"`
+	InjectByte    cost `toml:"inject_byte"`
+	PackCall      cost `toml:"pack_call"`
+	PackSegment   cost `toml:"pack_segment"`
+	PackByte      cost `toml:"pack_byte"`
 }
 
 // A costField ties a key of the file to its place in a table and in transport.Costs.
 type costField struct {
 	key   string
-	given *cost
+	given cost
 	value *float64
 }
 
@@ -67,33 +68,38 @@ func (t costTable) fields(c *transport.Costs) []costField {
 	}
 }
 
-// cost and version check themselves while they are decoded, so that an error has its line.
+// cost and version check themselves while they are decoded. Only a ParserError gets its line.
 type (
-	cost    struct{ nanoseconds float64 }
-	version struct{}
+	cost struct {
+		nanoseconds float64
+		present     bool
+	}
+	version struct{ present bool }
 )
 
 func (c *cost) UnmarshalText(text []byte) (err error) {
 	c.nanoseconds, err = strconv.ParseFloat(string(bytes.TrimSpace(text)), 64)
 	if err != nil || !validCost(c.nanoseconds) {
-		return fmt.Errorf("%.40q is not a cost: want a number of nanoseconds from 0 to %g", text, maxCost)
+		return unstable.NewParserError(text, "want a number of nanoseconds from 0 to %g", maxCost)
 	}
+	c.present = true
 	return nil
 }
 
 func validCost(ns float64) bool { return ns >= 0 && ns <= maxCost }
 
-func (*version) UnmarshalText(text []byte) error {
-	if v, err := strconv.ParseFloat(string(text), 64); err != nil || v != profileVersion {
-		return fmt.Errorf("version %.40q is not %d, which this program reads; run rma tune again", text, profileVersion)
+func (v *version) UnmarshalText(text []byte) error {
+	if n, err := strconv.ParseFloat(string(text), 64); err != nil || n != profileVersion {
+		return unstable.NewParserError(text, "this program reads version %d; run rma tune again", profileVersion)
 	}
+	v.present = true
 	return nil
 }
 
 // Costs returns declared, with whatever the profile gives for the named transport in its place.
 func (s *Settings) Costs(name string, declared transport.Costs) transport.Costs {
 	for _, f := range s.Profile.file.table(name).fields(&declared) {
-		if f.given != nil {
+		if f.given.present {
 			*f.value = f.given.nanoseconds
 		}
 	}
@@ -109,6 +115,9 @@ func loadProfile(path string) (Profile, error) {
 	return readProfile(f)
 }
 
+// plainSpace mends what editors and web pages put in, and TOML does not allow.
+var plainSpace = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ")
+
 func readProfile(r io.Reader) (Profile, error) {
 	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(unicode.UTF8.NewDecoder())), maxProfileSize+1))
 	if err != nil {
@@ -117,11 +126,12 @@ func readProfile(r io.Reader) (Profile, error) {
 	if len(text) > maxProfileSize {
 		return Profile{}, fmt.Errorf("not a profile: longer than %d KiB", maxProfileSize>>10)
 	}
+	plain := plainSpace.Replace(string(text))
 	var p Profile
-	if err := toml.NewDecoder(bytes.NewReader(text)).DisallowUnknownFields().Decode(&p.file); err != nil {
-		return Profile{}, locate(err, string(text))
+	if err := toml.NewDecoder(strings.NewReader(plain)).DisallowUnknownFields().Decode(&p.file); err != nil {
+		return Profile{}, locate(err, plain)
 	}
-	if p.file.Version == nil {
+	if !p.file.Version.present {
 		return Profile{}, fmt.Errorf("line 1: a profile begins with \"version = %d\"", profileVersion)
 	}
 	return p, nil
@@ -141,6 +151,10 @@ func locate(err error, text string) error {
 		}
 		cause = fmt.Sprintf("unknown name; a profile has a version, then tables [%s] with the keys %s",
 			strings.Join(transports, "], ["), strings.Join(keys, ", "))
+	}
+	// These messages would lead the reader to Go's types, or to add quotes.
+	if strings.HasPrefix(cause, "cannot decode") || cause == "strings must be quoted" {
+		cause = "want a [table] for each transport, and plain numbers in it"
 	}
 	row, _ := at.Position()
 	lines := strings.Split(text, "\n")
