@@ -16,7 +16,7 @@ const (
 	// maxDepth is the length of a send queue, where the device allows it.
 	maxDepth = 256
 	// The first completion queue serves this many links, and each later one four
-	// times as many, so that memory follows the peers in use and Poll visits few.
+	// times as many up to 512, so that memory follows the peers in use and Poll visits few.
 	firstQueueLinks = 8
 	selfTestTimeout = 5 * time.Second
 )
@@ -100,7 +100,7 @@ func (a *adapter) addQueue() error {
 		receives = a.receiveLimit
 	}
 	// One link's worth is left out: devices round up to a power of two.
-	links := max(1, min(firstQueueLinks<<(2*len(a.queues))-1, (a.info.MaxCompletions-receives)/a.depth))
+	links := max(1, min(firstQueueLinks<<(2*min(len(a.queues), 3))-1, (a.info.MaxCompletions-receives)/a.depth))
 	entries := receives + links*a.depth
 	q, err := a.device.NewCompletionQueue(entries)
 	if err != nil {
@@ -131,7 +131,12 @@ func (a *adapter) selfTest() (err error) {
 	if err != nil {
 		return fmt.Errorf("it makes no reliable connection: %w", err)
 	}
-	defer func() { err = errors.Join(err, pair.Close()) }()
+	defer func() {
+		err = errors.Join(err, pair.Close())
+		// An atomic that timed out may have left a completion that no link expects.
+		_, pollErr := a.queues[0].Poll(make([]nic.Completion, 1))
+		err = errors.Join(err, pollErr)
+	}()
 	self := a.greeting(pair)
 	if err := a.connect(pair, self, self, selfTestTimeout/2); err != nil {
 		return err

@@ -48,6 +48,13 @@ func (l *link) start(t *transfer) bool {
 	if !l.accepting() || !l.hasSlot() {
 		return false
 	}
+	if !t.pending() {
+		if t.signal {
+			l.add(nic.Request{Op: nic.Write, Key: t.key, Remote: t.Remote}, nic.Piece{})
+			l.finish(t)
+		}
+		return true
+	}
 	r := l.e.regions.find(t.Local)
 	if r == nil && len(t.Local) >= l.e.class.pinFrom {
 		r = l.e.registerOnce(t.Local, t.op)

@@ -46,7 +46,7 @@ func newJob(t testing.TB, open opener, n int) *testJob {
 	var addresses [][]byte
 	for i := range n {
 		r := &testRank{lost: map[int]error{}}
-		opened, err := open(transport.Config{Rank: i, Size: n, OneHost: true, Counters: &r.counters})
+		opened, err := open(transport.Config{Rank: i, Size: n, OneHost: true, PeerTimeout: 10 * time.Second, Counters: &r.counters})
 		must(t, err)
 		t.Cleanup(func() { must(t, opened.Close()) })
 		r.endpoint = opened.(*endpoint)
