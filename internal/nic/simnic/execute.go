@@ -162,7 +162,8 @@ func (p *pair) write(w *work, remote []byte) nic.Status {
 	if len(p.arena) > maxInvisible {
 		p.land()
 	}
-	offset, ok := len(p.arena), true
+	offset := len(p.arena)
+	var ok bool
 	if w.Flags&nic.Inline != 0 {
 		p.arena = append(p.arena, w.data...)
 	} else if p.arena, ok = p.gather(p.arena, w); !ok {
