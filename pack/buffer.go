@@ -25,40 +25,32 @@ type Buffer struct {
 // side checks b, and returns its stream from offset on, of which the caller
 // will use n bytes.
 func (b *Buffer) side(offset, n int) side {
-	s := side{at: offset}
+	var node *layout.Node
 	first, size := b.Base, len(b.Mem)-b.Base
 	lo, hi := 0, size
 	if b.Type != nil {
 		root, disp := b.Type.Layout()
 		first, size, lo, hi = first+disp, root.Size, root.Lo, root.Hi
 		if root.Shape != layout.Block {
-			s.node = root
+			node = (*layout.Node)(hide(unsafe.Pointer(root)))
 		}
 	}
-	if first|offset|n < 0 || n > size-offset || first+lo < 0 || hi > len(b.Mem)-first {
-		panic(rangeError{len(b.Mem), b.Base, b.Type, offset, n})
+	if uint(first) > uint(len(b.Mem)) || offset|n|(first+lo) < 0 || n > size-offset || hi > len(b.Mem)-first {
+		panic(rangeError{offset, n, size, first + lo, first + hi, len(b.Mem)})
 	}
-	s.first = unsafe.Add(start(b.Mem), first)
-	return s
+	return side{unsafe.Add(start(b.Mem), first), node, offset}
 }
 
-func start(b []byte) unsafe.Pointer { return unsafe.Pointer(unsafe.SliceData(b)) }
-
-type rangeError struct {
-	memory, base int
-	typ          *datatype.Type
-	offset, n    int
-}
+type rangeError struct{ offset, n, size, lo, hi, memory int }
 
 func (e rangeError) Error() string {
-	what := "a packed stream"
-	if e.typ != nil {
-		what = e.typ.String()
-	}
-	return fmt.Sprintf("pack: %v: %d bytes at offset %d of %s, based at byte %d of %d", ErrRange, e.n, e.offset, what, e.base, e.memory)
+	return fmt.Sprintf("pack: %v: %d bytes at offset %d of a stream of %d, which lies in [%d, %d) of %d bytes",
+		ErrRange, e.n, e.offset, e.size, e.lo, e.hi, e.memory)
 }
 
 func (e rangeError) Unwrap() error { return ErrRange }
+
+var errElements = fmt.Errorf("pack: %w: lengths differ, or split an element", ErrRange)
 
 // Pack fills chunk with b's stream from offset on.
 func (b Buffer) Pack(chunk []byte, offset int) {
@@ -107,7 +99,7 @@ type Run = layout.Run
 // on, add their lengths to offset.
 func Runs(t *datatype.Type, offset int, out []Run) int {
 	if offset < 0 {
-		panic(rangeError{typ: t, offset: offset})
+		panic(rangeError{offset: offset, size: t.Size()})
 	}
 	root, first := t.Layout()
 	return root.Runs(first, offset, out)

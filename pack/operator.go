@@ -6,154 +6,167 @@ import (
 	"github.com/rma/rma/datatype"
 )
 
-// A kernel applies an operator to count blocks of size bytes. Block i of each
-// side is at offsets[i], or if offsets is nil, at i*stride.
+//go:generate go run -C gen .
+
+const (
+	// The scheduler cannot interrupt assembly, so a kernel gets at most
+	// sliceBytes for one call. The Go call that follows is its chance.
+	sliceBytes = 256 << 10
+	// vectorBytes is the least block size for a vector kernel.
+	vectorBytes = 32
+	// alignBytes is the block size from which aligning the stores pays.
+	alignBytes = 2048
+	cacheLine  = 64
+)
+
+// A kernel applies an operator to count > 0 blocks of size > 0 bytes. On each
+// side block i is at offsets[i], or if offsets is nil, at i*stride.
 type kernel func(dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int)
+
+// A fetchKernel reduces one block, and stores what dst held in old. It reads
+// each part of src before it writes that part of old.
+type fetchKernel func(old, dst, src unsafe.Pointer, size int)
+
+// loops are the plain Go kernels of a reduction.
+type loops struct {
+	one, many kernel // for blocks of one element, and of any number
+	single    func(dst, src unsafe.Pointer)
+}
 
 // An operator is an Op on one Kind.
 type operator struct {
-	size   int // of an element; 0 if the operator is undefined
-	scalar kernel
+	size int // of an element; 0 if the Op is undefined, Replace or NoOp
+	loops
+	vector kernel      // many, unless the machine has better
+	fetch  fetchKernel // nil unless the machine has one
+}
+
+// A reduction names the vector kernels of one operator.
+type reduction struct {
+	op     datatype.Op
+	kind   datatype.Kind
+	vector kernel
+	fetch  fetchKernel
 }
 
 var (
 	operators [datatype.NumOps][datatype.NumKinds]operator
-	copier    = &operator{size: 1, scalar: copyBlocks}
+	// copier is Replace. Its kernels are in copyKernels.
+	copier = operator{size: 1}
+	// copyKernels go by block size. The last serves all larger blocks.
+	copyKernels [66]kernel
+	// active is the instruction set in use.
+	active instructionSet
 )
 
+func init() {
+	sets := instructionSets()
+	use(sets[len(sets)-1])
+}
+
+// use fills in the kernel tables.
+func use(set instructionSet) {
+	active = set
+	installScalar()
+	for _, r := range set.install() {
+		o := &operators[r.op][r.kind]
+		o.vector, o.fetch = r.vector, r.fetch
+	}
+}
+
+// operatorFor panics unless op is defined on k.
 func operatorFor(op datatype.Op, k datatype.Kind) *operator {
 	if err := op.Check(k); err != nil {
 		panic(err)
 	}
 	if op == datatype.Replace {
-		return copier
+		return &copier
 	}
 	return &operators[op][k]
 }
 
-// hide returns p, out of sight of escape analysis, which cannot see that no
-// kernel keeps its arguments.
-func hide(p unsafe.Pointer) unsafe.Pointer {
-	x := uintptr(p)
-	return *(*unsafe.Pointer)(unsafe.Pointer(&x))
+// hide returns p. It keeps callers' memory off the heap: no kernel retains an
+// argument, but escape analysis cannot see through a func value.
+//
+// It is the runtime's noescape. The two conversions cancel, so the value is a
+// pointer whenever the stack can move; with arithmetic or a reinterpreting load
+// in their place it is not. The type parameter keeps go vet from objecting.
+func hide(p unsafe.Pointer) unsafe.Pointer { return roundTrip[uintptr](p) }
+
+//go:nocheckptr
+//go:nosplit
+func roundTrip[U uintptr](p unsafe.Pointer) unsafe.Pointer {
+	address := U(p)
+	return unsafe.Pointer(address)
 }
 
-func (o *operator) blocks(dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int) {
-	o.scalar(hide(dst), hide(src), size, count, dstStride, srcStride, (*int)(hide(unsafe.Pointer(dstOffsets))), (*int)(hide(unsafe.Pointer(srcOffsets))))
-}
-
-func (o *operator) block(dst, src unsafe.Pointer, size int) {
-	o.blocks(dst, src, size, 1, 0, 0, nil, nil)
-}
-
-func at(p unsafe.Pointer, i, stride int, offsets *int) unsafe.Pointer {
-	if offsets != nil {
-		return unsafe.Add(p, *index(offsets, i))
+func (o *operator) kernelFor(size int) kernel {
+	switch {
+	case o == &copier:
+		return copyKernels[min(size, len(copyKernels)-1)]
+	case size == o.size:
+		return o.one
+	case size < vectorBytes:
+		return o.many
 	}
-	return unsafe.Add(p, i*stride)
+	return o.vector
 }
 
-func copyBlocks(dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int) {
-	for i := range count {
-		copy(unsafe.Slice((*byte)(at(dst, i, dstStride, dstOffsets)), size), unsafe.Slice((*byte)(at(src, i, srcStride, srcOffsets)), size))
-	}
-}
-
-// Move copies src to dst, which has the same length and may overlap it.
-func Move(dst, src []byte) { copy(dst, src) }
-
-// Apply combines src into dst, element by element: dst = dst op src.
-func Apply(dst, src []byte, op datatype.Op, k datatype.Kind) {
-	Buffer{Mem: dst}.ReduceChunk(src, 0, op, k)
-}
-
-// FetchApply is [Apply] that also stores dst's previous contents in old.
-func FetchApply(old, dst, src []byte, op datatype.Op, k datatype.Kind) {
-	var saved [240]byte
-	for len(dst) > 0 {
-		n := copy(saved[:], dst)
-		if op != datatype.NoOp {
-			Apply(dst[:n], src[:n], op, k)
-			src = src[n:]
-		}
-		copy(old, saved[:n])
-		old, dst = old[n:], dst[n:]
-	}
-}
-
-func define[T any](op datatype.Op, k datatype.Kind, f func(a, b T) T) {
-	step := k.Size()
-	operators[op][k] = operator{step, func(dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int) {
+// blocks applies o to count > 0 blocks of size bytes.
+func (o *operator) blocks(dst, src rows, size, count int) {
+	switch {
+	case size >= alignBytes:
 		for i := range count {
-			d, s := at(dst, i, dstStride, dstOffsets), at(src, i, srcStride, srcOffsets)
-			for j := 0; j < size; j += step {
-				p := (*T)(unsafe.Add(d, j))
-				*p = f(*p, *(*T)(unsafe.Add(s, j)))
+			o.block(dst.part(i), src.part(i), size)
+		}
+	case size*count > sliceBytes:
+		for i, step := 0, sliceBytes/size; i < count; i += step {
+			o.blocks(dst.from(i), src.from(i), size, min(step, count-i))
+		}
+	default:
+		o.kernelFor(size)(dst.first, src.first, size, count, dst.stride, src.stride, dst.offsets, src.offsets)
+	}
+}
+
+// block applies o to one block of size > 0 bytes.
+func (o *operator) block(dst, src unsafe.Pointer, size int) {
+	switch {
+	case o == &copier:
+		Move(bytesAt(dst, size), bytesAt(src, size))
+	case size < alignBytes:
+		o.kernelFor(size)(dst, src, size, 1, 0, 0, nil, nil)
+	default:
+		o.reduceLong(nil, dst, src, size)
+	}
+}
+
+// reduceLong reduces one long block, fetching into old unless that is nil. It
+// cuts the block where dst is aligned, and into slices.
+func (o *operator) reduceLong(old, dst, src unsafe.Pointer, size int) {
+	n := int(-uintptr(dst) % cacheLine)
+	if n != 0 && n%o.size != 0 {
+		n = 0
+	}
+	for done := 0; done < size; done, n = done+n, 0 {
+		if n == 0 {
+			if n = size - done; n > sliceBytes {
+				n = sliceBytes / (cacheLine * o.size) * (cacheLine * o.size)
 			}
 		}
-	}}
-}
-
-type integer interface {
-	int8 | int16 | int32 | int64 | uint8 | uint16 | uint32 | uint64
-}
-
-func truth[T integer](b bool) T {
-	if b {
-		return 1
-	}
-	return 0
-}
-
-func defineNumber[T integer | float32 | float64 | complex64 | complex128](k datatype.Kind) {
-	define(datatype.Sum, k, func(a, b T) T { return a + b })
-	define(datatype.Prod, k, func(a, b T) T { return a * b })
-}
-
-func defineReal[T integer | float32 | float64](k datatype.Kind) {
-	defineNumber[T](k)
-	define(datatype.Max, k, func(a, b T) T { return max(a, b) })
-	define(datatype.Min, k, func(a, b T) T { return min(a, b) })
-	pair := k - datatype.KindInt8 + datatype.KindLocInt8
-	for _, op := range []datatype.Op{datatype.MaxLoc, datatype.MinLoc} {
-		operators[op][pair] = operator{pair.Size(), func(dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int) {
-			for i := range count {
-				for j := 0; j < size; j += pair.Size() {
-					d, s := unsafe.Add(at(dst, i, dstStride, dstOffsets), j), unsafe.Add(at(src, i, srcStride, srcOffsets), j)
-					a, b, ai, bi := (*T)(d), *(*T)(s), (*int32)(unsafe.Add(d, k.Size())), *(*int32)(unsafe.Add(s, k.Size()))
-					if *a != b && *a > b == (op == datatype.MinLoc) || *a == b && bi < *ai {
-						*a, *ai = b, bi
-					}
-				}
-			}
-		}}
+		o.reduceSlice(old, dst, src, done, n)
 	}
 }
 
-func defineInteger[T integer](k datatype.Kind) {
-	defineReal[T](k)
-	define(datatype.LAnd, k, func(a, b T) T { return truth[T](a != 0 && b != 0) })
-	define(datatype.LOr, k, func(a, b T) T { return truth[T](a != 0 || b != 0) })
-	define(datatype.LXor, k, func(a, b T) T { return truth[T]((a != 0) != (b != 0)) })
-	define(datatype.BAnd, k, func(a, b T) T { return a & b })
-	define(datatype.BOr, k, func(a, b T) T { return a | b })
-	define(datatype.BXor, k, func(a, b T) T { return a ^ b })
-}
-
-func init() {
-	defineInteger[int8](datatype.KindInt8)
-	defineInteger[int16](datatype.KindInt16)
-	defineInteger[int32](datatype.KindInt32)
-	defineInteger[int64](datatype.KindInt64)
-	defineInteger[uint8](datatype.KindUint8)
-	defineInteger[uint16](datatype.KindUint16)
-	defineInteger[uint32](datatype.KindUint32)
-	defineInteger[uint64](datatype.KindUint64)
-	defineReal[float32](datatype.KindFloat32)
-	defineReal[float64](datatype.KindFloat64)
-	defineNumber[complex64](datatype.KindComplex64)
-	defineNumber[complex128](datatype.KindComplex128)
-	for op := datatype.LAnd; op <= datatype.LXor; op++ {
-		operators[op][datatype.KindBool] = operators[op][datatype.KindUint8]
+//go:noinline
+func (o *operator) reduceSlice(old, dst, src unsafe.Pointer, at, size int) {
+	if old == nil {
+		o.vector(unsafe.Add(dst, at), unsafe.Add(src, at), size, 1, 0, 0, nil, nil)
+	} else {
+		o.fetch(unsafe.Add(old, at), unsafe.Add(dst, at), unsafe.Add(src, at), size)
 	}
 }
+
+// start returns the address of b, hidden.
+func start(b []byte) unsafe.Pointer { return hide(unsafe.Pointer(unsafe.SliceData(b))) }
+
+func bytesAt(p unsafe.Pointer, n int) []byte { return unsafe.Slice((*byte)(p), n) }

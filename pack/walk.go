@@ -1,6 +1,7 @@
 package pack
 
 import (
+	"runtime"
 	"slices"
 	"unsafe"
 
@@ -9,9 +10,9 @@ import (
 
 const (
 	// stageBytes is the size of the stack buffer between unlike layouts.
-	stageBytes = 4096
-	// longRun is the size from which a part is worth a call of its own.
-	longRun = 256
+	stageBytes = 2048
+	// longPart is the size from which a part is worth a call of its own.
+	longPart = 128
 )
 
 // A side is a position in the stream of a transfer's source or destination.
@@ -23,104 +24,138 @@ type side struct {
 
 func (s side) skip(n int) side { return side{s.first, s.node, s.at + n} }
 
-// enter returns s as a position within the part that holds it, and the bytes
-// left in that part. A contiguous side is its own endless part.
+// within returns s as a position in its part i, and the bytes left in that part.
+func (s side) within(i int) (_ side, left int) {
+	part := s.node.Part(i)
+	return side{unsafe.Add(s.first, part.Offset), part.Child, s.at - part.Start}, part.Start + part.Size - s.at
+}
+
+// enter is within for the part that holds s. A contiguous stream is its own
+// endless part.
 func (s side) enter() (_ side, left int) {
 	if s.node == nil {
 		return s, layout.MaxBytes
 	}
-	part := s.node.Part(s.node.Find(s.at))
-	return side{unsafe.Add(s.first, part.Offset), part.Child, s.at - part.Start}, part.Start + part.Size - s.at
+	return s.within(s.node.Find(s.at))
 }
 
-// rows is a series of equal parts on one side: part i starts at
-// first + i*stride + offsets[i]. Offsets is nil, or stride is 0.
+// child returns the node of each part of a side that is not a List.
+func (s side) child() *layout.Node {
+	if s.node == nil {
+		return nil
+	}
+	return s.node.Child
+}
+
+// rows locate a series of equal parts as a [kernel] does. Stride is 0 unless
+// offsets is nil.
 type rows struct {
 	first   unsafe.Pointer
 	stride  int
 	offsets *int
-	child   *layout.Node
 }
 
-// rows returns the parts of size unit from s on, and how far into the first
-// of them s is.
-func (s side) rows(unit int) (r rows, into int) {
-	n := s.node
-	if n == nil {
-		return rows{first: unsafe.Add(s.first, s.at), stride: unit}, 0
+// rowsOf returns the parts of a Strided or Indexed node whose first byte is at
+// first. If the node is nil, it cuts contiguous memory into parts of size unit.
+func rowsOf(first unsafe.Pointer, node *layout.Node, unit int) rows {
+	switch {
+	case node == nil:
+		return rows{first, unit, nil}
+	case node.Table == nil:
+		return rows{first, node.Stride, nil}
 	}
-	i := 0
-	if s.at != 0 {
-		i, into = s.at/unit, s.at%unit
+	return rows{first, 0, unsafe.SliceData(node.Table.Offsets)}
+}
+
+// rows is rowsOf for the parts from s on. It fails if s is inside a part.
+func (s side) rows(unit int) (_ rows, ok bool) {
+	if s.node == nil {
+		return rows{unsafe.Add(s.first, s.at), unit, nil}, true
 	}
-	if n.Table != nil {
-		return rows{s.first, 0, &n.Table.Offsets[i], n.Child}, into
-	}
-	return rows{unsafe.Add(s.first, i*n.Stride), n.Stride, nil, n.Child}, into
+	return rowsOf(s.first, s.node, unit).from(s.at / unit), s.at%unit == 0
 }
 
 // from returns r without its first i parts.
 func (r rows) from(i int) rows {
 	if r.offsets != nil {
-		return rows{r.first, 0, index(r.offsets, i), r.child}
+		return rows{r.first, 0, index(r.offsets, i)}
 	}
-	return rows{unsafe.Add(r.first, i*r.stride), r.stride, nil, r.child}
+	return rows{unsafe.Add(r.first, i*r.stride), r.stride, nil}
 }
 
-// part returns the start of part i.
-func (r rows) part(i int) side {
-	offset := i * r.stride
+// shift returns r with each part displaced by n bytes.
+func (r rows) shift(n int) rows { return rows{unsafe.Add(r.first, n), r.stride, r.offsets} }
+
+// part returns the address of part i.
+func (r rows) part(i int) unsafe.Pointer {
 	if r.offsets != nil {
-		offset = *index(r.offsets, i)
+		return unsafe.Add(r.first, *index(r.offsets, i))
 	}
-	return side{first: unsafe.Add(r.first, offset), node: r.child}
+	return unsafe.Add(r.first, i*r.stride)
 }
 
 func index(offsets *int, i int) *int {
 	return (*int)(unsafe.Add(unsafe.Pointer(offsets), i*int(unsafe.Sizeof(i))))
 }
 
+// leader returns a node whose parts both sides can follow: either is
+// contiguous, or their parts have one size, or both are Lists. Otherwise, and
+// if both are contiguous, it returns nil.
+func leader(dst, src *layout.Node) *layout.Node {
+	switch {
+	case dst == nil:
+		return src
+	case src == nil || src.Unit == dst.Unit:
+		return dst
+	}
+	return nil
+}
+
+// flat reports whether n is contiguous, or a series of equal blocks.
+func flat(n *layout.Node) bool { return n == nil || n.Child == nil && n.Unit != 0 }
+
 // move applies o to the next n > 0 bytes of the two streams. It descends both
 // trees together, and hands whole series of blocks to the kernels.
 func (o *operator) move(dst, src side, n int) {
-	d, s := dst.node, src.node
-	var unit int
+	// The whole of a short column or index list goes without a division.
+	lead := leader(dst.node, src.node)
+	if lead != nil && n == lead.Size && dst.at|src.at == 0 && n <= sliceBytes && lead.Unit < alignBytes && flat(dst.node) && flat(src.node) {
+		unit := lead.Unit
+		to, from := rowsOf(dst.first, dst.node, unit), rowsOf(src.first, src.node, unit)
+		o.kernelFor(unit)(to.first, from.first, unit, lead.Count, to.stride, from.stride, to.offsets, from.offsets)
+		return
+	}
 	switch {
-	case d == nil && s == nil:
+	case dst.node == nil && src.node == nil:
 		o.block(unsafe.Add(dst.first, dst.at), unsafe.Add(src.first, src.at), n)
-		return
-	case d == nil:
-		unit = s.Unit
-	case s == nil || s.Unit == d.Unit:
-		unit = d.Unit
-	default:
+	case lead == nil:
 		o.moveUnlike(dst, src, n)
-		return
-	}
-	if unit == 0 {
+	case lead.Shape == layout.List:
 		o.moveLists(dst, src, n)
-		return
+	default:
+		o.moveSeries(dst, src, n, lead.Unit)
 	}
-	to, dstInto := dst.rows(unit)
-	from, srcInto := src.rows(unit)
+}
+
+// moveSeries is move where each side is contiguous or has parts of size unit.
+func (o *operator) moveSeries(dst, src side, n, unit int) {
+	to, dstWhole := dst.rows(unit)
+	from, srcWhole := src.rows(unit)
+	count := n / unit
+	done := count * unit
 	switch {
-	case d != nil && s != nil && dstInto != srcInto:
+	case dst.node != nil && src.node != nil && dst.at != src.at && (dst.at-src.at)%unit != 0:
 		o.moveUnlike(dst, src, n)
 		return
-	case dstInto|srcInto != 0 || n < unit:
-		if done := o.movePart(dst, src, n); done < n {
-			o.move(dst.skip(done), src.skip(done), n-done)
-		}
-		return
+	case !dstWhole || !srcWhole || count == 0:
+		done = o.movePart(dst, src, n)
+	case dst.child() == nil && src.child() == nil:
+		o.blocks(to, from, unit, count)
+	default:
+		o.moveNested(nest{to, dst.child()}, nest{from, src.child()}, unit, count)
 	}
-	count := n / unit
-	if to.child == nil && from.child == nil {
-		o.blocks(to.first, from.first, unit, count, to.stride, from.stride, to.offsets, from.offsets)
-	} else {
-		o.moveNested(to, from, unit, count)
-	}
-	if done := count * unit; done < n {
-		o.movePart(dst.skip(done), src.skip(done), n-done)
+	if done < n {
+		o.move(dst.skip(done), src.skip(done), n-done)
 	}
 }
 
@@ -133,24 +168,16 @@ func (o *operator) movePart(dst, src side, n int) (done int) {
 	return done
 }
 
-// moveLists is move where each side is a List or contiguous.
+// moveLists is move where each side is contiguous or a List.
 func (o *operator) moveLists(dst, src side, n int) {
-	lead := dst
+	lead, other := dst, src
 	if dst.node == nil {
-		lead = src
+		lead, other = src, dst
 	}
 	list := lead.node
-	if list.Table.Children != nil {
-		o.moveUnlike(dst, src, n)
-		return
-	}
-	i, j := list.Find(lead.at), list.Find(lead.at+n)
 	starts := list.Table.Starts
-	if s := src.node; s != nil && s.Table != list.Table &&
-		(src.at != lead.at || s.Table.Children != nil || s.Count < j || !slices.Equal(s.Table.Starts[i:j+1], starts[i:j+1])) {
-		o.moveUnlike(dst, src, n)
-		return
-	} else if s != nil && src.at != lead.at {
+	i, end := list.Find(lead.at), list.Find(lead.at+n)
+	if list.Table.Children != nil || other.node != nil && !other.sameBlocks(lead, i, end) {
 		o.moveUnlike(dst, src, n)
 		return
 	}
@@ -159,42 +186,71 @@ func (o *operator) moveLists(dst, src side, n int) {
 		done = o.movePart(dst, src, n)
 		i++
 	}
-	for ; i < j; i++ {
-		size := starts[i+1] - starts[i]
-		o.block(dst.listBlock(i, done), src.listBlock(i, done), size)
-		done += size
+	for i < end {
+		next := end
+		if starts[end]-starts[i] > sliceBytes {
+			next = max(list.Find(starts[i]+sliceBytes), i+1)
+		}
+		o.listBlocks(dst.skip(done), src.skip(done), starts, i, next)
+		done, i = starts[next]-lead.at, next
 	}
 	for done < n {
 		done += o.movePart(dst.skip(done), src.skip(done), n-done)
 	}
 }
 
-// listBlock returns the address of block i of a List, or of the byte done
-// bytes on in a contiguous stream.
-func (s side) listBlock(i, done int) unsafe.Pointer {
-	if s.node == nil {
-		return unsafe.Add(s.first, s.at+done)
+// sameBlocks reports whether s is at lead's position, in a List whose parts
+// [i, end) are blocks of the same sizes as lead's.
+func (s side) sameBlocks(lead side, i, end int) bool {
+	mine, theirs := s.node.Table, lead.node.Table
+	return s.at == lead.at && (mine == theirs ||
+		mine.Children == nil && end <= s.node.Count && slices.Equal(mine.Starts[i:end+1], theirs.Starts[i:end+1]))
+}
+
+// listBlocks applies o to blocks [i, end) of a list, at which both sides stand.
+func (o *operator) listBlocks(dst, src side, starts []int, i, end int) {
+	to, dstBias := dst.listOffsets(starts, i)
+	from, srcBias := src.listOffsets(starts, i)
+	if o == &copier && starts[end]-starts[i] < (end-i)*alignBytes &&
+		copyList(dst.first, src.first, &starts[i], end-i, &to[i], &from[i], dstBias, srcBias) {
+		return
 	}
-	return unsafe.Add(s.first, s.node.Table.Offsets[i])
+	for ; i < end; i++ {
+		d, s, size := unsafe.Add(dst.first, to[i]+dstBias), unsafe.Add(src.first, from[i]+srcBias), starts[i+1]-starts[i]
+		if o == &copier {
+			Move(bytesAt(d, size), bytesAt(s, size))
+		} else {
+			o.block(d, s, size)
+		}
+	}
+}
+
+// listOffsets locates a list's blocks on a side that stands at block i: block j
+// is offsets[j]+bias bytes from s.first.
+func (s side) listOffsets(starts []int, i int) (offsets []int, bias int) {
+	if s.node == nil {
+		return starts, s.at - starts[i]
+	}
+	return s.node.Table.Offsets, 0
 }
 
 // moveUnlike is move for trees that do not line up. It takes the parts of the
 // coarser one in turn, or if those are short, goes through a small buffer.
 func (o *operator) moveUnlike(dst, src side, n int) {
 	switch dstPart, srcPart := dst.meanPart(), src.meanPart(); {
-	case dstPart != 0 && srcPart != 0 && max(dstPart, srcPart) < longRun:
+	case dstPart != 0 && srcPart != 0 && max(dstPart, srcPart) < longPart:
 		o.moveStaged(dst, src, n)
 	case dstPart >= srcPart:
 		for i, done := dst.node.Find(dst.at), 0; done < n; i++ {
-			part, size := dst.within(i, done, n)
-			o.move(part, src.skip(done), size)
-			done += size
+			part, left := dst.skip(done).within(i)
+			o.move(part, src.skip(done), min(left, n-done))
+			done += left
 		}
 	default:
 		for i, done := src.node.Find(src.at), 0; done < n; i++ {
-			part, size := src.within(i, done, n)
-			o.move(dst.skip(done), part, size)
-			done += size
+			part, left := src.skip(done).within(i)
+			o.move(dst.skip(done), part, min(left, n-done))
+			done += left
 		}
 	}
 }
@@ -206,36 +262,25 @@ func (s side) meanPart() int {
 	return s.node.Size / s.node.Count
 }
 
-// within returns the position, done bytes after s, in part i, and how many of
-// the n-done bytes still to move lie in that part.
-func (s side) within(i, done, n int) (_ side, size int) {
-	part := s.node.Part(i)
-	at := s.at + done - part.Start
-	return side{unsafe.Add(s.first, part.Offset), part.Child, at}, min(part.Size-at, n-done)
-}
-
 //go:noinline
 func (o *operator) moveStaged(dst, src side, n int) {
 	var buffer [stageBytes]byte
-	stage := side{first: unsafe.Pointer(&buffer)}
+	stage := side{first: start(buffer[:])}
 	for done := 0; done < n; done += stageBytes {
 		size := min(stageBytes, n-done)
 		copier.move(stage, src.skip(done), size)
 		o.move(dst.skip(done), stage, size)
 	}
+	runtime.KeepAlive(&buffer)
 }
 
 // reduce is move for elements that a gap may split, as padding does a Loc.
 func (o *operator) reduce(dst, src side, n int) {
-	mask := o.size - 1
-	if o.size&mask == 0 && (dst.grain()|src.grain()|dst.at|n)&mask == 0 {
+	if (o.size|dst.grain()|src.grain()|dst.at|n)&(o.size-1) == 0 {
 		o.move(dst, src, n)
-		return
+	} else {
+		o.reducePacked(dst, src, n)
 	}
-	if dst.at%o.size != 0 || n%o.size != 0 {
-		panic("pack: offset or length splits an element")
-	}
-	o.reducePacked(dst, src, n)
 }
 
 func (s side) grain() int {
@@ -247,9 +292,12 @@ func (s side) grain() int {
 
 //go:noinline
 func (o *operator) reducePacked(dst, src side, n int) {
-	var dstBuffer, srcBuffer [stageBytes / 4]byte
-	d, s := side{first: unsafe.Pointer(&dstBuffer)}, side{first: unsafe.Pointer(&srcBuffer)}
-	step := len(dstBuffer) / o.size * o.size
+	if dst.at%o.size != 0 || n%o.size != 0 {
+		panic(errElements)
+	}
+	var buffer [stageBytes]byte
+	d, s := side{first: start(buffer[:])}, side{first: start(buffer[stageBytes/2:])}
+	step := stageBytes / 2 / o.size * o.size
 	for done := 0; done < n; done += step {
 		size := min(step, n-done)
 		copier.move(d, dst.skip(done), size)
@@ -257,10 +305,5 @@ func (o *operator) reducePacked(dst, src side, n int) {
 		o.block(d.first, s.first, size)
 		copier.move(dst.skip(done), d, size)
 	}
-}
-
-func (o *operator) moveNested(dst, src rows, unit, count int) {
-	for i := range count {
-		o.move(dst.from(i).part(0), src.part(i), unit)
-	}
+	runtime.KeepAlive(&buffer)
 }

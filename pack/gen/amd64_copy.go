@@ -1,0 +1,252 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/mmcloughlin/avo/attr"
+	"github.com/mmcloughlin/avo/ir"
+	"github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/reg"
+)
+
+const copyParams = "dst, src unsafe.Pointer, size int"
+
+func (x x86) copies() {
+	x.copyBlocks()
+	for _, c := range []struct {
+		name  string
+		store func(v reg.Register, to operand.Mem)
+	}{
+		{"copy", x.storeVector},
+		{"stream", func(v reg.Register, to operand.Mem) { x.VMOVNTPS(v, to) }},
+	} {
+		x.function(c.name+x.isa, copyParams)
+		x.copyLong(x.arg("size"), x.arg("dst"), x.arg("src"), c.store)
+		if c.name == "stream" {
+			x.SFENCE()
+		}
+		x.ret()
+	}
+	if x.width == 64 {
+		x.move()
+		x.repMove()
+		x.copyList()
+		x.permute(32)
+		x.permute(64)
+		for size := 4; size <= 16; size *= 2 {
+			x.transpose(size)
+		}
+	}
+}
+
+func (x x86) storeVector(v reg.Register, to operand.Mem) { x.VMOVUPS(v, to) }
+
+// copyVectors copies n vectors of the given width, from disp bytes past at.
+func (x x86) copyVectors(n, width int, dst, src, at reg.Register, disp int, store func(reg.Register, operand.Mem)) {
+	for i := range n {
+		x.VMOVUPS(mem(src, at, disp+i*width), x.vec(width, i))
+	}
+	for i := range n {
+		store(x.vec(width, i), mem(dst, at, disp+i*width))
+	}
+}
+
+// copyLong copies at least four vectors. The loop's stores are aligned; the
+// first vector and the last four overlap them.
+func (x x86) copyLong(size, dst, src reg.Register, store func(reg.Register, operand.Mem)) {
+	at, last := x.GP64(), x.GP64()
+	x.LEAQ(mem(size, nil, -4*x.width), last)
+	x.MOVQ(dst, at)
+	x.NEGQ(at)
+	x.ANDQ(imm(x.width-1), at)
+	x.JZ(to("aligned"))
+	x.copyVectors(1, x.width, dst, src, nil, 0, x.storeVector)
+	x.Label("aligned")
+	x.CMPQ(at, last)
+	x.JAE(to("last"))
+	x.Label("loop")
+	x.copyVectors(4, x.width, dst, src, at, 0, store)
+	x.ADDQ(imm(4*x.width), at)
+	x.CMPQ(at, last)
+	x.JB(to("loop"))
+	x.Label("last")
+	x.copyVectors(4, x.width, dst, src, last, 0, x.storeVector)
+}
+
+// move is the entry for slices of more than 256 bytes. It copies at once those
+// that are distinct and no longer than directMove, and leaves the others to Go.
+func (x x86) move() {
+	x.function("moveLong", "dst, src []byte")
+	size, dst, src, apart := x.GP64(), x.GP64(), x.GP64(), x.GP64()
+	x.Load(x.Param("dst").Base(), dst)
+	x.Load(x.Param("src").Base(), src)
+	x.Load(x.Param("dst").Len(), size)
+	x.CMPQ(size, operand.NewDataAddr(operand.Symbol{Name: "·directMove"}, 0))
+	x.JA(to("other"))
+	x.CMPQ(size, x.Load(x.Param("src").Len(), x.GP64()))
+	x.JA(to("other"))
+	x.CMPQ(size, imm(512))
+	x.JA(to("long"))
+	for i := range 8 { // all loads come first, so the slices may overlap
+		x.VMOVUPS(halves(src, size, i), x.vec(64, i))
+	}
+	for i := range 8 {
+		x.VMOVUPS(x.vec(64, i), halves(dst, size, i))
+	}
+	x.ret()
+	x.Label("long")
+	twice := x.GP64()
+	x.LEAQ(mem(dst, size, 0), apart)
+	x.SUBQ(src, apart)
+	x.LEAQ(mem(size, size, 0), twice)
+	x.CMPQ(apart, twice)
+	x.JB(to("other"))
+	x.copyLong(size, dst, src, x.storeVector)
+	x.ret()
+	x.Label("other")
+	x.Instruction(&ir.Instruction{Opcode: "JMP", Operands: []operand.Op{operand.NewDataAddr(operand.Symbol{Name: "·moveOther"}, 0)}, IsTerminal: true})
+}
+
+// halves addresses vector i of eight: four at the start of a block, and four at its end.
+func halves(block, size reg.Register, i int) operand.Mem {
+	if i < 4 {
+		return mem(block, nil, 64*i)
+	}
+	return mem(block, size, 64*i-512)
+}
+
+// repMove is the string instruction, which avo does not know.
+func (x x86) repMove() {
+	x.function("repMove", copyParams)
+	x.Load(x.Param("dst"), reg.RDI)
+	x.Load(x.Param("src"), reg.RSI)
+	x.Load(x.Param("size"), reg.RCX)
+	x.Instruction(&ir.Instruction{Opcode: "REP; MOVSB", Inputs: []operand.Op{reg.RDI, reg.RSI, reg.RCX}})
+	x.RET()
+}
+
+// copyBlocks is the kernel for blocks of more than 32 bytes. A block of up to
+// four vectors is two halves that may overlap.
+func (x x86) copyBlocks() {
+	x.function("copyBlocks"+x.isa, kernelParams)
+	s := x.series()
+	for half := 32; half <= 2*x.width; half *= 2 {
+		longer, width := fmt.Sprint("over", 2*half), min(half, x.width)
+		x.CMPQ(s.size, imm(2*half))
+		x.JA(to(longer))
+		x.eachBlock(fmt.Sprint("upto", 2*half), s, func(dst, src reg.Register) {
+			x.copyVectors(half/width, width, dst, src, nil, 0, x.storeVector)
+			x.copyVectors(half/width, width, dst, src, s.size, -half, x.storeVector)
+		})
+		x.Label(longer)
+	}
+	x.eachBlock("long", s, func(dst, src reg.Register) { x.copyLong(s.size, dst, src, x.storeVector) })
+}
+
+// copyList copies blocks of unlike sizes. A mask, not a branch, handles any
+// size up to a vector.
+func (x x86) copyList() {
+	x.function("copyList"+x.isa, "dst, src unsafe.Pointer, starts *int, count int, dstOffsets, srcOffsets *int, dstBias, srcBias int")
+	dst, src, starts, count := x.arg("dst"), x.arg("src"), x.arg("starts"), x.arg("count")
+	dstOffsets, srcOffsets := x.arg("dstOffsets"), x.arg("srcOffsets")
+	x.ADDQ(x.arg("dstBias"), dst)
+	x.ADDQ(x.arg("srcBias"), src)
+	i, d, s, size, ones, v := x.GP64(), x.GP64(), x.GP64(), x.GP64(), x.GP64(), x.vec(64, 0)
+	entry := func(table reg.Register, disp int) operand.Mem {
+		return operand.Mem{Base: table, Index: i, Scale: 8, Disp: disp}
+	}
+	x.MOVQ(operand.I32(-1), ones)
+	x.XORL(i.As32(), i.As32())
+	x.Label("block")
+	x.MOVQ(entry(dstOffsets, 0), d)
+	x.MOVQ(entry(srcOffsets, 0), s)
+	x.MOVQ(entry(starts, 8), size)
+	x.SUBQ(entry(starts, 0), size)
+	x.CMPQ(size, imm(64))
+	x.JBE(to("last"))
+	x.Label("loop")
+	x.VMOVUPS(mem(src, s, 0), v)
+	x.VMOVUPS(v, mem(dst, d, 0))
+	x.ADDQ(imm(64), s)
+	x.ADDQ(imm(64), d)
+	x.SUBQ(imm(64), size)
+	x.CMPQ(size, imm(64))
+	x.JA(to("loop"))
+	x.Label("last")
+	x.BZHIQ(size, ones, size)
+	x.KMOVQ(size, reg.K1)
+	x.VMOVDQU8_Z(mem(src, s, 0), reg.K1, v)
+	x.VMOVDQU8(v, reg.K1, mem(dst, d, 0))
+	x.INCQ(i)
+	x.CMPQ(i, count)
+	x.JB(to("block"))
+	x.ret()
+}
+
+// permute copies records that span at most width bytes on each side, with one
+// masked load, one byte shuffle and one masked store each.
+func (x x86) permute(width int) {
+	x.function(fmt.Sprint("permute", width, x.isa),
+		"dst, src unsafe.Pointer, count, dstStride, srcStride int, dstOffsets, srcOffsets *int, dstMask, srcMask uint64, order *[64]byte")
+	s := x.unsizedSeries()
+	v, order := x.vec(width, 0), x.vec(width, 1)
+	x.KMOVQ(x.arg("dstMask"), reg.K1)
+	x.KMOVQ(x.arg("srcMask"), reg.K2)
+	x.VMOVUPS(mem(x.arg("order"), nil, 0), order)
+	x.eachBlock("record", s, func(dst, src reg.Register) {
+		x.VMOVDQU8_Z(mem(src, nil, 0), reg.K2, v)
+		x.VPERMB(v, order, v)
+		x.VMOVDQU8(v, reg.K1, mem(dst, nil, 0))
+	})
+}
+
+// transpose turns count square tiles, each of n rows of one vector. The tiles
+// lie side by side in dst, and one below another in src. Interleaving row i
+// with row i+n/2, log2(n) times over, transposes a tile.
+func (x x86) transpose(size int) {
+	n, words := 64/size, size/4
+	x.StaticGlobal(fmt.Sprint("interleave", size))
+	table := operand.NewDataAddr(operand.NewStaticSymbol(fmt.Sprint("interleave", size)), 0)
+	x.DataAttributes(attr.RODATA | attr.NOPTR)
+	for word := range 32 {
+		lane := word / words
+		x.AppendDatum(operand.U32(lane%2*16 + lane/2*words + word%words))
+	}
+
+	x.function(fmt.Sprint("transpose", size, x.isa), "dst, src unsafe.Pointer, count, dstStride, srcStride int")
+	dst, src, count := x.arg("dst"), x.arg("src"), x.arg("count")
+	dstStride, srcStride, row := x.arg("dstStride"), x.arg("srcStride"), x.GP64()
+	low, high, spare := x.vec(64, n), x.vec(64, n+1), x.vec(64, n+2)
+	x.VMOVUPS(table, low)
+	x.VMOVUPS(table.Offset(64), high)
+	x.Label("tile")
+	rows := make([]reg.Register, n)
+	for i := range rows {
+		rows[i] = x.vec(64, i)
+		x.VMOVUPS(mem(src, nil, 0), rows[i])
+		x.ADDQ(srcStride, src)
+	}
+	for range log2(n) {
+		var next []reg.Register
+		for i := range n / 2 {
+			a, b := rows[i], rows[i+n/2]
+			x.VMOVAPS(a, spare)
+			x.VPERMT2D(b, low, spare)
+			x.VPERMT2D(b, high, a)
+			next, spare = append(next, spare, a), b
+		}
+		rows = next
+	}
+	x.MOVQ(dst, row)
+	for _, v := range rows {
+		x.VMOVUPS(v, mem(row, nil, 0))
+		x.ADDQ(dstStride, row)
+	}
+	x.ADDQ(imm(64), dst)
+	x.DECQ(count)
+	x.JNZ(to("tile"))
+	if n+2 >= 16 {
+		x.VZEROUPPER()
+	}
+	x.ret()
+}

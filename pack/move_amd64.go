@@ -1,0 +1,62 @@
+//go:build !purego && !race
+
+package pack
+
+import (
+	"unsafe"
+
+	"golang.org/x/sys/cpu"
+)
+
+const (
+	// longMove is the least size for which a kernel beats Go's copy.
+	longMove = 257
+	// A vector loop is fastest while both blocks fit in the first-level cache.
+	// Beyond that the string instruction wins, as it does not read the lines
+	// that it overwrites.
+	loopMove = 16 << 10
+	// Blocks of streamMove bytes would only flush the last-level cache.
+	streamMove = 16 << 20
+)
+
+// directMove is the greatest size that moveLong copies by itself.
+var directMove int
+
+// moveOther is the rest of Move. The assembly of moveLong jumps here.
+func moveOther(dst, src []byte) {
+	n := min(len(dst), len(src))
+	d, s := start(dst), start(src)
+	apart := uintptr(d) - uintptr(s)
+	if active == plainGo || n < longMove || apart+uintptr(n) < 2*uintptr(n) {
+		copy(dst, src)
+		return
+	}
+	loop, stream := copyAVX2, streamAVX2
+	if active == avx512 {
+		loop, stream = copyAVX512, streamAVX512
+	}
+	kernel := repMove
+	switch {
+	case n >= streamMove:
+		kernel = stream
+	case n <= loopMove || !cpu.X86.HasERMS:
+		kernel = loop
+	case apart%4096-1 < 31 && !cpu.X86.HasAVXVNNI:
+		// The string copy of Zen 3 and 4 crawls if dst is just past src in its
+		// page. Zen 5, the first with AVX-VNNI, has no such trouble.
+		kernel = loop
+	}
+	for done := 0; done < n; {
+		size := n - done
+		if size > sliceBytes+sliceBytes/8 { // so that the last slice is long too
+			size = sliceBytes
+		}
+		moveSlice(kernel, unsafe.Add(d, done), unsafe.Add(s, done), size)
+		done += size
+	}
+}
+
+//go:noinline
+func moveSlice(kernel func(dst, src unsafe.Pointer, size int), dst, src unsafe.Pointer, size int) {
+	kernel(dst, src, size)
+}

@@ -1,0 +1,130 @@
+package pack
+
+import (
+	"unsafe"
+
+	"github.com/rma/rma/datatype"
+)
+
+type (
+	integer interface {
+		int8 | int16 | int32 | int64 | uint8 | uint16 | uint32 | uint64
+	}
+	ordered interface{ integer | float32 | float64 }
+	number  interface {
+		ordered | complex64 | complex128
+	}
+)
+
+// installScalar points every table entry at a plain Go kernel.
+func installScalar() {
+	defineInteger[int8](datatype.KindInt8, datatype.KindLocInt8)
+	defineInteger[int16](datatype.KindInt16, datatype.KindLocInt16)
+	defineInteger[int32](datatype.KindInt32, datatype.KindLocInt32)
+	defineInteger[int64](datatype.KindInt64, datatype.KindLocInt64)
+	defineInteger[uint8](datatype.KindUint8, datatype.KindLocUint8)
+	defineInteger[uint16](datatype.KindUint16, datatype.KindLocUint16)
+	defineInteger[uint32](datatype.KindUint32, datatype.KindLocUint32)
+	defineInteger[uint64](datatype.KindUint64, datatype.KindLocUint64)
+	defineOrdered[float32](datatype.KindFloat32, datatype.KindLocFloat32)
+	defineOrdered[float64](datatype.KindFloat64, datatype.KindLocFloat64)
+	defineNumber[complex64](datatype.KindComplex64)
+	defineNumber[complex128](datatype.KindComplex128)
+	defineLogical[uint8](datatype.KindBool)
+
+	copyKernels[1] = copyOne[uint8]
+	defineCopy[uint16]()
+	defineCopy[uint32]()
+	defineCopy[uint64]()
+	defineCopy[[16]byte]()
+	for size := 33; size <= 64; size++ {
+		copyKernels[size] = copyFour
+	}
+	copyKernels[32] = copyTwo[[16]byte]
+	copyKernels[65] = copyMany
+}
+
+func defineCopy[T any]() {
+	var word T
+	size := int(unsafe.Sizeof(word))
+	copyKernels[size] = copyOne[T]
+	for n := size + 1; n < 2*size; n++ {
+		copyKernels[n] = copyTwo[T]
+	}
+}
+
+func define(op datatype.Op, k datatype.Kind, l loops) {
+	operators[op][k] = operator{size: k.Size(), loops: l, vector: l.many}
+}
+
+func defineNumber[T number](k datatype.Kind) {
+	define(datatype.Sum, k, sumLoops[T]())
+	define(datatype.Prod, k, prodLoops[T]())
+}
+
+func defineOrdered[T ordered](k, pair datatype.Kind) {
+	defineNumber[T](k)
+	define(datatype.Max, k, maxLoops[T]())
+	define(datatype.Min, k, minLoops[T]())
+	define(datatype.MaxLoc, pair, locLoops[T](true))
+	define(datatype.MinLoc, pair, locLoops[T](false))
+}
+
+func defineLogical[T integer](k datatype.Kind) {
+	define(datatype.LAnd, k, landLoops[T]())
+	define(datatype.LOr, k, lorLoops[T]())
+	define(datatype.LXor, k, lxorLoops[T]())
+}
+
+func defineInteger[T integer](k, pair datatype.Kind) {
+	defineOrdered[T](k, pair)
+	defineLogical[T](k)
+	define(datatype.BAnd, k, bandLoops[T]())
+	define(datatype.BOr, k, borLoops[T]())
+	define(datatype.BXor, k, bxorLoops[T]())
+}
+
+func bit(b bool) uint8 {
+	if b {
+		return 1
+	}
+	return 0
+}
+
+// locLoops returns the kernels of MaxLoc or MinLoc, on packed pairs.
+func locLoops[T ordered](greatest bool) loops {
+	valueSize := int(unsafe.Sizeof(T(0)))
+	single := func(dst, src unsafe.Pointer) {
+		a, b := *(*T)(dst), *(*T)(src)
+		aIndex, bIndex := (*int32)(unsafe.Add(dst, valueSize)), *(*int32)(unsafe.Add(src, valueSize))
+		var take bool
+		switch aNaN, bNaN := a != a, b != b; {
+		case aNaN != bNaN:
+			take = bNaN
+		case aNaN || a == b:
+			take = bIndex < *aIndex
+		default:
+			take = b > a == greatest
+		}
+		if take {
+			*(*T)(dst), *aIndex = b, bIndex
+		}
+	}
+	many := func(dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int) {
+		to, from := rows{dst, dstStride, dstOffsets}, rows{src, srcStride, srcOffsets}
+		for i := range count {
+			for at := 0; at < size; at += valueSize + 4 {
+				single(unsafe.Add(to.part(i), at), unsafe.Add(from.part(i), at))
+			}
+		}
+	}
+	return loops{many, many, single}
+}
+
+// copyMany copies blocks of any size.
+func copyMany(dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int) {
+	to, from := rows{dst, dstStride, dstOffsets}, rows{src, srcStride, srcOffsets}
+	for i := range count {
+		copy(bytesAt(to.part(i), size), bytesAt(from.part(i), size))
+	}
+}
