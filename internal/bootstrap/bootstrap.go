@@ -64,7 +64,7 @@ func connect() (store, error) {
 	if pmi.Offered() {
 		return pmi.Connect()
 	}
-	return pmix.Connect()
+	return connectPMIx()
 }
 
 type alone struct{}

@@ -1,5 +1,5 @@
 // Package pmix is a minimal PMIx client. It loads libpmix when a job needs it,
-// so that building takes neither the library nor its headers.
+// so that building takes neither the library nor its headers. The client exists only on Linux with cgo.
 package pmix
 
 import "os"
