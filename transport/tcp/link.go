@@ -1,10 +1,12 @@
 package tcp
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -17,6 +19,17 @@ const readsPerPoll = 8
 
 var errClosed = fmt.Errorf("the peer closed the connection: %w", io.EOF)
 
+// backlogs is a pool so that the memory of a burst is given back.
+var backlogs = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
+// A Holder is a link that can let the end of bulk share a packet with what follows.
+type Holder interface {
+	// HoldBulk is SendBulk, but the end may stay behind until Push or the next send.
+	HoldBulk(n int, bulk []byte)
+	// Push sends what was held back.
+	Push()
+}
+
 type link struct {
 	endpoint *endpoint
 	peer     int
@@ -24,10 +37,10 @@ type link struct {
 	slot     int     // in the poller
 
 	reserved *buffer
-	// backlog[sent:] is the rest of a message that the socket had no room for.
+	// backlog is nil, or the rest of a message that the socket had no room for.
 	// The link refuses until it has left.
-	backlog []byte
-	sent    int
+	backlog *bytes.Buffer
+	held    bool // the kernel may be holding back a last packet
 	// sendErr stops sending. The link is lost once what had arrived is delivered.
 	sendErr  error
 	ackAsked bool // since the last frame
@@ -40,7 +53,7 @@ func (l *link) OneSided() transport.OneSided { return nil }
 func (l *link) canSend() bool                { return l.socket != nil && l.sendErr == nil }
 
 func (l *link) Reserve(n int) []byte {
-	if !l.canSend() || len(l.backlog) > 0 || n > maxFrame {
+	if !l.canSend() || l.backlog != nil || n > maxFrame {
 		return nil
 	}
 	if l.reserved == nil {
@@ -49,39 +62,47 @@ func (l *link) Reserve(n int) []byte {
 	return l.reserved[headerSize : headerSize+maxFrame : headerSize+maxFrame]
 }
 
-func (l *link) Send(n int) { l.SendBulk(n, nil) }
+func (l *link) Send(n int)                  { l.send(n, nil, false) }
+func (l *link) SendBulk(n int, bulk []byte) { l.send(n, bulk, false) }
+func (l *link) HoldBulk(n int, bulk []byte) { l.send(n, bulk, true) }
 
-func (l *link) SendBulk(n int, bulk []byte) {
-	l.write(l.reserved.seal(n, len(bulk)), bulk)
+func (l *link) Push() {
+	if l.held && l.canSend() {
+		l.held = false
+		push(l.socket.fd)
+	}
+}
+
+func (l *link) send(n int, bulk []byte, hold bool) {
+	l.write(l.reserved.seal(n, len(bulk)), bulk, hold)
 	l.endpoint.buffers.give(l.reserved)
 	l.reserved, l.ackAsked = nil, false
 }
 
 // write sends head and then bulk, and copies what does not fit to the backlog.
-func (l *link) write(head, bulk []byte) {
+func (l *link) write(head, bulk []byte, hold bool) {
 	if !l.canSend() {
 		return
 	}
-	if len(l.backlog) == 0 {
-		n := l.transmit(head, bulk)
+	if l.backlog == nil {
+		n := l.transmit(head, bulk, hold)
 		if n == len(head)+len(bulk) || l.sendErr != nil {
 			return
 		}
 		head, bulk = head[min(n, len(head)):], bulk[max(n-len(head), 0):]
-		e := l.endpoint
-		if last := len(e.spills) - 1; last >= 0 {
-			l.backlog, e.spills = e.spills[last], e.spills[:last]
-		}
-		e.poller.wantRoom(l, true)
-		e.rearm()
+		l.backlog = backlogs.Get().(*bytes.Buffer)
+		l.endpoint.poller.wantRoom(l, true)
+		l.endpoint.rearm()
 	}
-	l.backlog = append(append(l.backlog, head...), bulk...)
+	l.backlog.Write(head)
+	l.backlog.Write(bulk)
 }
 
 // transmit returns how many bytes the socket took.
-func (l *link) transmit(head, bulk []byte) int {
+func (l *link) transmit(head, bulk []byte, hold bool) int {
+	l.held = hold
 	beforeSend()
-	n, err := l.endpoint.vectors.send(l.socket.fd, head, bulk)
+	n, err := l.endpoint.vectors.send(l.socket.fd, head, bulk, hold)
 	if err != nil {
 		l.sendErr = err
 		l.socket.shut()
@@ -91,14 +112,14 @@ func (l *link) transmit(head, bulk []byte) int {
 
 // resume sends more of the backlog, and reports whether that was all.
 func (l *link) resume() bool {
-	l.sent += l.transmit(l.backlog[l.sent:], nil)
-	if l.sent < len(l.backlog) && l.sendErr == nil {
+	l.backlog.Next(l.transmit(l.backlog.Bytes(), nil, false))
+	if l.backlog.Len() > 0 && l.sendErr == nil {
 		return false
 	}
-	e := l.endpoint
-	e.spills = append(e.spills, l.backlog[:0])
-	l.backlog, l.sent = nil, 0
-	e.poller.wantRoom(l, false)
+	l.backlog.Reset()
+	backlogs.Put(l.backlog)
+	l.backlog = nil
+	l.endpoint.poller.wantRoom(l, false)
 	return true
 }
 
@@ -110,7 +131,7 @@ func (l *link) Idle() bool {
 	}
 	if !l.ackAsked {
 		l.ackAsked = true
-		l.write(ackRequest[:], nil)
+		l.write(ackRequest[:], nil, false)
 	}
 	if e := l.endpoint; !slices.Contains(e.draining, l) {
 		e.draining = append(e.draining, l)
@@ -120,7 +141,7 @@ func (l *link) Idle() bool {
 }
 
 func (l *link) acknowledged() bool {
-	return !l.canSend() || len(l.backlog) == 0 && unacknowledged(l.socket.fd) == 0
+	return !l.canSend() || l.backlog == nil && unacknowledged(l.socket.fd) == 0
 }
 
 // receive delivers what has arrived, and reports whether anything had.

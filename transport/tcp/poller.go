@@ -4,19 +4,22 @@ import "golang.org/x/sys/unix"
 
 // maxScanned is the most links for which scanning them all beats a kernel's queue
 // of events, which adds work to every arrival.
-var maxScanned = 16
-var directMax = 1
+const maxScanned = 8
 
 // A poller finds the connected links that have work.
 type poller struct {
-	links []*link
-	fds   []unix.PollFd // parallel to links
-	queue eventQueue
+	links     []*link
+	fds       []unix.PollFd // parallel to links
+	queue     eventQueue
+	scanLimit int // the queue takes over beyond so many links
 	// queued says that the queue watches every link. Otherwise it watches none.
 	queued bool
 }
 
-func (p *poller) open() error { return p.queue.open() }
+func (p *poller) open() error {
+	p.scanLimit = maxScanned
+	return p.queue.open()
+}
 
 func (p *poller) close() error {
 	p.links, p.fds, p.queued = nil, nil, false
@@ -27,7 +30,7 @@ func (p *poller) add(l *link) {
 	l.slot = len(p.links)
 	p.links = append(p.links, l)
 	p.fds = append(p.fds, unix.PollFd{Fd: int32(l.socket.fd), Events: unix.POLLIN})
-	if len(p.links) <= maxScanned && !p.queued {
+	if len(p.links) <= p.scanLimit && !p.queued {
 		return
 	}
 	first := 0
@@ -76,7 +79,7 @@ func (p *poller) ready(links []*link) []*link {
 	case len(p.links) == 0:
 	case p.queued:
 		return p.queue.ready(links, p.links)
-	case len(p.links) <= directMax && p.fds[0].Events == unix.POLLIN:
+	case len(p.links) == 1 && p.fds[0].Events == unix.POLLIN:
 		// Asking first would cost as much as the read.
 		return append(links, p.links[0])
 	case scan(p.fds):

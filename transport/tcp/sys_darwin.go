@@ -6,7 +6,9 @@ import "golang.org/x/sys/unix"
 type vectors struct{ iov [2][]byte }
 
 // send sends a prefix of a and then b. Only b may be empty.
-func (v *vectors) send(fd int, a, b []byte) (int, error) { return v.transfer(unix.Writev, fd, a, b) }
+func (v *vectors) send(fd int, a, b []byte, _ bool) (int, error) {
+	return v.transfer(unix.Writev, fd, a, b)
+}
 
 // receive fills a prefix of a and then b. Only b may be empty.
 func (v *vectors) receive(fd int, a, b []byte) (int, error) { return v.transfer(unix.Readv, fd, a, b) }
@@ -18,6 +20,9 @@ func (v *vectors) transfer(call func(int, [][]byte) (int, error), fd int, a, b [
 	errno, _ := err.(unix.Errno)
 	return transferred(n, errno)
 }
+
+// push has nothing to do, as send holds nothing back.
+func push(int) {}
 
 // scan sets every Revents, and reports whether any is not zero.
 func scan(fds []unix.PollFd) bool {

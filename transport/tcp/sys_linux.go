@@ -14,9 +14,14 @@ type vectors struct {
 	iov    [2]unix.Iovec
 }
 
-// send sends a prefix of a and then b. Only b may be empty.
-func (v *vectors) send(fd int, a, b []byte) (int, error) {
-	return v.transfer(unix.SYS_SENDTO, unix.SYS_SENDMSG, fd, a, b, unix.MSG_NOSIGNAL)
+// send sends a prefix of a and then b. Only b may be empty. With hold, a last
+// packet that is not full waits for more.
+func (v *vectors) send(fd int, a, b []byte, hold bool) (int, error) {
+	flags := uintptr(unix.MSG_NOSIGNAL)
+	if hold {
+		flags |= unix.MSG_MORE
+	}
+	return v.transfer(unix.SYS_SENDTO, unix.SYS_SENDMSG, fd, a, b, flags)
 }
 
 // receive fills a prefix of a and then b. Only b may be empty.
@@ -45,12 +50,14 @@ func scan(fds []unix.PollFd) bool {
 	return errno == 0 && n > 0
 }
 
-var tuneHook = func(fd int) { _ = unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno") }
+// push sends the packet that a send held back, as a side effect of this option.
+func push(fd int) { _ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1) }
 
-// tune suits a socket to a path with no wire. It works without, only slower.
+// tune spares a path with no wire the pacing of a default such as BBR. Any user may
+// choose Reno. Buffers are left to grow by themselves: no fixed size is faster.
 func tune(fd int, loopback bool) {
 	if loopback {
-		tuneHook(fd)
+		_ = unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno")
 	}
 }
 

@@ -35,10 +35,8 @@ type endpoint struct {
 	poller  poller
 	ready   []*link // scratch for Poll
 	buffers buffers
-	spills  [][]byte // empty backlogs, for reuse
 	vectors vectors
 	asleep  bool // between Arm and Disarm
-	closed  bool
 
 	draining   []*link // Idle was false for want of an acknowledgement
 	drainTimer *time.Timer
@@ -48,6 +46,7 @@ type endpoint struct {
 
 	hasArrivals atomic.Bool
 	mu          sync.Mutex
+	closed      bool
 	arrivals    []arrival
 	watched     map[*socket]*mesh.Watch
 }
@@ -59,7 +58,8 @@ type arrival struct {
 	err    error
 }
 
-// Open listens for the job's other ranks. Its links implement [transport.BulkLink].
+// Open listens for the job's other ranks. Its links implement [transport.BulkLink]
+// and [Holder].
 func Open(cfg transport.Config) (transport.Transport, error) {
 	m, err := mesh.Listen(cfg)
 	if err != nil {
@@ -83,11 +83,11 @@ func (e *endpoint) Address() []byte { return e.mesh.Address() }
 func (e *endpoint) Limits() transport.Limits {
 	return transport.Limits{
 		MaxFrame: maxFrame,
-		Batch:    32 << 10,
+		Batch:    56 << 10,
 		InFlight: 4 << 20,
-		MinBulk:  4 << 10,
+		MinBulk:  minBulk,
 		MaxBulk:  maxBulk,
-		Costs:    transport.Costs{PackCall: 3500, PackSegment: 4, PackByte: 0.2},
+		Costs:    transport.Costs{PackCall: 4000, PackSegment: 4, PackByte: 0.17},
 	}
 }
 
@@ -194,7 +194,7 @@ func (e *endpoint) Poll() (active bool) {
 	}
 	e.ready = e.poller.ready(e.ready[:0])
 	for _, l := range e.ready {
-		if len(l.backlog) > 0 && l.resume() {
+		if l.backlog != nil && l.resume() {
 			active = true
 		}
 		if l.receive() {
@@ -212,11 +212,20 @@ func (e *endpoint) Arm(fds []unix.PollFd) ([]unix.PollFd, bool) {
 	e.asleep = true
 	if len(e.draining) > 0 {
 		if e.drainTimer == nil {
-			e.drainTimer = time.AfterFunc(drainTick, e.sink.Wake)
+			e.drainTimer = time.AfterFunc(drainTick, e.wakeUnlessClosed)
 		}
 		e.drainTimer.Reset(drainTick)
 	}
 	return e.poller.arm(fds), !e.hasArrivals.Load()
+}
+
+// wakeUnlessClosed is for the timer, which Close cannot join.
+func (e *endpoint) wakeUnlessClosed() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if !e.closed {
+		e.sink.Wake()
+	}
 }
 
 func (e *endpoint) Disarm([]unix.PollFd) { e.asleep = false }
@@ -225,7 +234,9 @@ func (e *endpoint) Close() error {
 	if e.closed {
 		return nil
 	}
+	e.mu.Lock()
 	e.closed = true
+	e.mu.Unlock()
 	err := e.mesh.Close()
 	e.stopWatching()
 	e.watcher.Wait()

@@ -12,17 +12,19 @@ import (
 // multiple of 8 bytes, which keeps the next frame aligned where it is received.
 const (
 	headerSize = 8
-	maxFrame   = bufferSize - 2*headerSize // leaves room for padding
-	bufferSize = 64 << 10
-)
-
-var (
+	// maxFrame keeps a message within one offloaded packet, at any common MTU.
+	// A second packet costs nearly as much as a second send.
+	maxFrame = 61 << 10
+	// minBulk is where two more copies begin to cost more than the send that
+	// payloads in one frame share.
+	minBulk = 48 << 10
 	maxBulk = 1 << 20
-	// readAhead is how much is read before its header is known. Bulk within it is
-	// copied once more, which costs less than another system call.
-	readAhead = 16 << 10
-	// readAheadOfBulk replaces it after bulk, as more bulk is likely to follow.
-	readAheadOfBulk = 512
+
+	// bufferSize is also how much is read before its header is known. Bulk within
+	// it is copied once more, which costs less than another system call.
+	bufferSize = 64 << 10
+	// readAhead is how much is read past bulk, as more bulk is likely to follow.
+	readAhead = 512
 )
 
 // ackRequest is a header with no message. It asks for a TCP acknowledgement, which
@@ -66,9 +68,9 @@ type decoder struct {
 	sink    transport.Sink
 	buffers *buffers
 
-	// buf[:held] is the start of a message that has need bytes before its bulk.
-	buf        *buffer
-	held, need int
+	// buf[:held] is the start of a message.
+	buf  *buffer
+	held int
 	// bulkLeft bytes of bulk are still to come. They belong in place, or nowhere if
 	// that is nil. Nothing is held meanwhile.
 	bulkLeft int
@@ -84,11 +86,11 @@ func (d *decoder) space() (first, second []byte) {
 	}
 	switch {
 	case d.bulkLeft == 0:
-		return d.buf[d.held:min(d.need+readAhead, bufferSize)], nil
+		return d.buf[d.held:], nil
 	case d.place == nil:
 		return d.buf[:min(d.bulkLeft, bufferSize)], nil
 	}
-	return d.place, d.buf[:readAheadOfBulk]
+	return d.place, d.buf[:readAhead]
 }
 
 // rest returns the buffer if it holds nothing.
@@ -105,7 +107,6 @@ func (d *decoder) advance(n int) error {
 		n -= d.tookBulk(n)
 	}
 	data := d.buf[:d.held+n]
-	d.need = 0
 	for len(data) >= headerSize {
 		frame, bulk := int(binary.LittleEndian.Uint32(data)), int(binary.LittleEndian.Uint32(data[4:]))
 		if frame == 0 || frame%8 != 0 || frame > maxFrame || bulk > maxBulk {
@@ -119,7 +120,6 @@ func (d *decoder) advance(n int) error {
 		end := headerSize + frame
 		need := end + padding(bulk)
 		if len(data) < need {
-			d.need = need
 			break
 		}
 		body := data[headerSize:end:end]

@@ -6,8 +6,6 @@ import (
 	"slices"
 	"sync"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 const (
@@ -40,14 +38,15 @@ func (m *Mesh) acceptAll() {
 
 func (m *Mesh) hasCaller() (waiting bool) {
 	return control(m.listener, func(fd int) error {
-		n, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
-		waiting = n > 0
-		return err
+		waiting = readable(fd)
+		return nil
 	}) == nil && waiting
 }
 
 // answer runs the listener's handshake. Its failures are the caller's to report.
 func (m *Mesh) answer(conn *net.TCPConn) {
+	// A caller that was turned away may have had the spare descriptor.
+	defer func() { _ = m.keepSpare() }()
 	if rank, ok := m.authenticate(conn); ok {
 		select {
 		case <-m.started:

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"syscall"
 	"time"
 
 	"github.com/sourcegraph/conc"
@@ -81,7 +82,10 @@ func (m *Mesh) dial(p *peer) error {
 // call settles p through one address, or says why not. Only the wait for the
 // host's answer ends with patience: the process behind it may take any time.
 func (m *Mesh) call(patience context.Context, p *peer, addr netip.AddrPort, answered chan<- struct{}) error {
-	dialer := net.Dialer{Timeout: m.cfg.PeerTimeout}
+	// The kernel keeps the time: a deadline would also pass while this process is stopped.
+	dialer := net.Dialer{Control: func(_, _ string, raw syscall.RawConn) error {
+		return controlRaw(raw, func(fd int) error { return limitConnect(fd, m.cfg.PeerTimeout) })
+	}}
 	for redials := 0; ; redials++ {
 		conn, err := dialer.DialTCP(patience, "tcp", netip.AddrPort{}, addr)
 		if err != nil {

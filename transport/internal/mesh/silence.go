@@ -6,6 +6,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/rma/rma/transport"
 )
 
@@ -41,14 +43,23 @@ func control(conn syscall.Conn, f func(fd int) error) error {
 	if err != nil {
 		return err
 	}
+	return controlRaw(raw, f)
+}
+
+func controlRaw(raw syscall.RawConn, f func(fd int) error) error {
 	var inner error
-	err = raw.Control(func(fd uintptr) { inner = f(int(fd)) })
+	err := raw.Control(func(fd uintptr) { inner = f(int(fd)) })
 	return cmp.Or(err, inner)
+}
+
+func readable(fd int) bool {
+	n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+	return n > 0
 }
 
 // A Watch tells a silent host from a stopped process whose buffers are full. The
 // latter's kernel still acknowledges, and sends keepalive probes of its own, as
-// long as this side reads what arrives.
+// long as this side reads what arrives; time with unread data does not count.
 type Watch struct {
 	fd       int
 	segments uint32
@@ -71,7 +82,7 @@ func NewWatch(fd int) (*Watch, error) {
 // It counts calls rather than time, of which much passes when this process is stopped.
 func (w *Watch) Silent() bool {
 	w.quiet++
-	if n := segmentsReceived(w.fd); n != w.segments || n == 0 {
+	if n := segmentsReceived(w.fd); n != w.segments || n == 0 || readable(w.fd) {
 		w.segments, w.quiet = n, 0
 	}
 	return w.quiet >= ChecksPerTimeout

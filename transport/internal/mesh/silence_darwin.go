@@ -11,6 +11,11 @@ func limitRetransmission(fd int, limit time.Duration) error {
 	return unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_RXT_CONNDROPTIME, int(limit.Seconds()))
 }
 
+// limitConnect bounds how long a call may go unanswered.
+func limitConnect(fd int, limit time.Duration) error {
+	return unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_CONNECTIONTIMEOUT, int(limit.Seconds()))
+}
+
 // segmentsReceived is unknown, which leaves the timeout to the kernel. Its limit
 // on retransmission spares a connection whose window is closed.
 func segmentsReceived(int) uint32 { return 0 }
