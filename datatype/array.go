@@ -156,7 +156,7 @@ func (m *typemap) deal(size, blockLen, coord, procs int) error {
 		if err := full.repeat(count, procs*blockLen*(m.ub-m.lb)); err != nil {
 			return err
 		}
-		if err := share.add(&full, 0); err != nil {
+		if err := share.add(&full, 1, 0); err != nil {
 			return err
 		}
 	}
@@ -166,7 +166,7 @@ func (m *typemap) deal(size, blockLen, coord, procs int) error {
 	}
 	err := rest.slice(size, size-restLen, restLen)
 	if err == nil {
-		err = share.add(&rest, 0)
+		err = share.add(&rest, 1, 0)
 	}
 	if err == nil {
 		*m, err = share.finish()

@@ -99,18 +99,18 @@ const (
 	inExtents unit = true
 )
 
-func (u unit) toBytes(n int, t *Type) (int, bool) {
+func (u unit) bytes(t *Type) int {
 	if u == inBytes {
-		return n, layout.InRange(n)
+		return 1
 	}
-	return layout.Mul(n, t.ub-t.lb)
+	return t.ub - t.lb
 }
 
 func strided(name string, count, blockLen, stride int, u unit, t *Type) *Type {
 	if bad := refused(name, t); bad != nil {
 		return bad
 	}
-	byteStride, ok := u.toBytes(stride, t)
+	byteStride, ok := layout.Mul(stride, u.bytes(t))
 	switch {
 	case count < 0:
 		return invalid(name, "negative count %d", count)
@@ -161,30 +161,27 @@ type block struct {
 
 // blocks returns the type that has block at(i) at disps[i].
 func blocks(name string, disps []int, u unit, at func(i int) block) *Type {
-	var (
-		s       sequence
-		last    block
-		current *typemap
-		built   = map[block]*typemap{} // equal blocks share their nodes
-	)
+	var s sequence
 	s.parts.Grow(len(disps))
-	for i, disp := range disps {
+	built := map[block]*typemap{} // equal blocks share their nodes
+	for i, end := 0, 1; i < len(disps); i, end = end, end+1 {
 		b := at(i)
 		if b.count < 0 {
 			return invalid(name, "block %d has negative length %d", i, b.count)
 		}
-		if b != last {
-			last, current = b, built[b]
+		for end < len(disps) && at(end) == b {
+			end++
 		}
-		if current == nil {
-			current = new(b.elem.typemap)
-			if err := current.tile(b.count); err != nil {
+		m := built[b]
+		if m == nil {
+			m = new(b.elem.typemap)
+			if err := m.tile(b.count); err != nil {
 				return invalid(name, "block %d: %v", i, err)
 			}
-			built[b] = current
+			built[b] = m
 		}
-		if disp, ok := u.toBytes(disp, b.elem); !ok || s.add(current, disp) != nil {
-			return invalid(name, "block %d: %v", i, layout.ErrOverflow)
+		if err := s.add(m, u.bytes(b.elem), disps[i:end]...); err != nil {
+			return invalid(name, "%v", err)
 		}
 	}
 	m, err := s.finish()

@@ -2,6 +2,7 @@ package datatype
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/rma/rma/datatype/layout"
 )
@@ -86,42 +87,32 @@ type sequence struct {
 	bounds    bounds
 	signature Signature
 	kind      Kind // of the last block, for a result that is empty
-
-	// The latest blocks, alike and not yet in the signature.
-	pending      Signature
-	pendingCount int
-	size         int
 }
 
-// add appends m, displaced by disp, and keeps it.
-func (s *sequence) add(m *typemap, disp int) error {
-	s.size += m.node.Size
-	if !layout.InRange(disp) || !layout.InRange(disp+m.first) || s.size > layout.MaxBytes {
+// add appends a copy of m for each of disps, which count units of scale bytes.
+// It keeps m.
+func (s *sequence) add(m *typemap, scale int, disps ...int) error {
+	lo, loOK := layout.Mul(slices.Min(disps), scale)
+	hi, hiOK := layout.Mul(slices.Max(disps), scale)
+	size, sizeOK := layout.Mul(len(disps), m.node.Size)
+	if !loOK || !hiOK || !sizeOK || !layout.InRange(lo+m.first) || !layout.InRange(hi+m.first) || !layout.InRange(s.signature.size+size) {
 		return layout.ErrOverflow
 	}
-	s.parts.Add(disp+m.first, &m.node)
-	s.bounds.include(m.bounds, disp)
-	s.kind = m.kind
-	if m.signature != s.pending {
-		s.flush()
-		s.pending = m.signature
+	for _, disp := range disps {
+		s.parts.Add(disp*scale+m.first, &m.node)
 	}
-	s.pendingCount++
+	s.bounds.include(m.bounds, lo)
+	s.bounds.include(m.bounds, hi)
+	s.signature, s.kind = s.signature.then(m.signature.times(len(disps))), m.kind
 	return nil
 }
 
-func (s *sequence) flush() {
-	s.signature = s.signature.then(s.pending.times(s.pendingCount))
-	s.pendingCount = 0
-}
-
 func (s *sequence) finish() (m typemap, err error) {
-	s.flush()
 	m = typemap{signature: s.signature, bounds: s.bounds, kind: s.kind}
 	switch {
 	case m.signature.mixed():
 		m.kind = Mixed
-	case s.size > 0:
+	case m.signature.size > 0:
 		m.kind = Kind(m.signature.code)
 	}
 	m.node, m.first, err = s.parts.Finish()

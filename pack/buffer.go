@@ -22,30 +22,57 @@ type Buffer struct {
 	Type *datatype.Type // nil for the packed stream itself, starting at Mem[Base]
 }
 
+// holds reports whether Mem holds the layout root, whose first byte is Mem[first].
+func (b *Buffer) holds(root *layout.Node, first int) bool {
+	return uint(first) <= uint(len(b.Mem)) && first+root.Lo >= 0 && root.Hi <= len(b.Mem)-first
+}
+
 // side checks b, and returns its stream from offset on, of which the caller
 // will use n bytes.
 func (b *Buffer) side(offset, n int) side {
 	var node *layout.Node
 	first, size := b.Base, len(b.Mem)-b.Base
-	lo, hi := 0, size
+	ok := uint(first) <= uint(len(b.Mem))
 	if b.Type != nil {
 		root, disp := b.Type.Layout()
-		first, size, lo, hi = first+disp, root.Size, root.Lo, root.Hi
-		if root.Shape != layout.Block {
+		first, size = first+disp, root.Size
+		if ok = b.holds(root, first); root.Shape != layout.Block {
 			node = (*layout.Node)(hide(unsafe.Pointer(root)))
 		}
 	}
-	if uint(first) > uint(len(b.Mem)) || offset|n|(first+lo) < 0 || n > size-offset || hi > len(b.Mem)-first {
-		panic(rangeError{offset, n, size, first + lo, first + hi, len(b.Mem)})
+	if !ok || offset|n < 0 || n > size-offset {
+		panic(rangeError{ok, offset, n, size})
 	}
 	return side{unsafe.Add(start(b.Mem), first), node, offset}
 }
 
-type rangeError struct{ offset, n, size, lo, hi, memory int }
+// transfer applies o to bytes [offset, offset+n) of two buffers' streams.
+func (o *operator) transfer(dst, src *Buffer, offset, n int) {
+	// A short vector on both sides takes less time to move than to walk.
+	if t := dst.Type; t == src.Type && t != nil && offset == 0 && n < alignBytes {
+		root, disp := t.Layout()
+		to, from := dst.Base+disp, src.Base+disp
+		if n == root.Size && root.Shape == layout.Strided && root.Child == nil && o.holds(root.Unit) && dst.holds(root, to) && src.holds(root, from) {
+			d, s := unsafe.Add(start(dst.Mem), to), unsafe.Add(start(src.Mem), from)
+			o.kernelFor(root.Unit)(d, s, root.Unit, root.Count, root.Stride, root.Stride, nil, nil)
+			return
+		}
+	}
+	if n != 0 {
+		o.reduce(dst.side(offset, n), src.side(offset, n), n)
+	}
+}
+
+type rangeError struct {
+	fits            bool
+	offset, n, size int
+}
 
 func (e rangeError) Error() string {
-	return fmt.Sprintf("pack: %v: %d bytes at offset %d of a stream of %d, which lies in [%d, %d) of %d bytes",
-		ErrRange, e.n, e.offset, e.size, e.lo, e.hi, e.memory)
+	if !e.fits {
+		return fmt.Sprintf("pack: %v: the layout leaves the buffer's memory", ErrRange)
+	}
+	return fmt.Sprintf("pack: %v: %d bytes at offset %d of a stream of %d", ErrRange, e.n, e.offset, e.size)
 }
 
 func (e rangeError) Unwrap() error { return ErrRange }
@@ -68,11 +95,7 @@ func (b Buffer) Unpack(chunk []byte, offset int) {
 
 // CopyFrom copies bytes [offset, offset+n) of src's stream to the same bytes
 // of b's.
-func (b Buffer) CopyFrom(src Buffer, offset, n int) {
-	if n != 0 {
-		copier.move(b.side(offset, n), src.side(offset, n), n)
-	}
-}
+func (b Buffer) CopyFrom(src Buffer, offset, n int) { copier.transfer(&b, &src, offset, n) }
 
 // ReduceChunk combines chunk into b's stream from offset on: b = b op chunk.
 // The elements are of kind k, on which op must be defined, and offset and
@@ -86,8 +109,8 @@ func (b Buffer) ReduceChunk(chunk []byte, offset int, op datatype.Op, k datatype
 // ReduceFrom combines bytes [offset, offset+n) of src's stream into the same
 // bytes of b's, as [Buffer.ReduceChunk] does.
 func (b Buffer) ReduceFrom(src Buffer, offset, n int, op datatype.Op, k datatype.Kind) {
-	if n != 0 && op != datatype.NoOp {
-		operatorFor(op, k).reduce(b.side(offset, n), src.side(offset, n), n)
+	if op != datatype.NoOp {
+		operatorFor(op, k).transfer(&b, &src, offset, n)
 	}
 }
 
@@ -99,7 +122,7 @@ type Run = layout.Run
 // on, add their lengths to offset.
 func Runs(t *datatype.Type, offset int, out []Run) int {
 	if offset < 0 {
-		panic(rangeError{offset: offset, size: t.Size()})
+		panic(rangeError{true, offset, 0, t.Size()})
 	}
 	root, first := t.Layout()
 	return root.Runs(first, offset, out)

@@ -252,3 +252,17 @@ func TestNoAllocation(t *testing.T) {
 		t.Fatalf("%v allocations", allocs)
 	}
 }
+
+// A leading element puts equal blocks out of step.
+func TestCopyFromOutOfStep(t *testing.T) {
+	pairs := datatype.Vector(100, 2, 3, datatype.Int16)
+	shifted := datatype.Struct([]int{1, 1}, []int{0, 4}, []*datatype.Type{datatype.Int16, pairs})
+	r := rand.New(rand.NewPCG(1, 2))
+	src := pack.Buffer{Mem: noise(r, 604), Type: shifted}
+	dst := pack.Buffer{Mem: make([]byte, 604), Type: pairs}
+	dst.CopyFrom(src, 0, 400)
+	got, want := make([]byte, 400), make([]byte, 400)
+	dst.Pack(got, 0)
+	src.Pack(want, 0)
+	same(t, "stream", got, want)
+}

@@ -12,7 +12,7 @@ func Move(dst, src []byte) {
 	if len(dst) < longMove {
 		copy(dst, src)
 	} else {
-		moveLong(dst, src)
+		moveLong(&dst[0], &src[:len(dst)][0], len(dst))
 	}
 }
 
@@ -22,43 +22,26 @@ func Move(dst, src []byte) {
 // Apply panics unless op is defined on k and, except under NoOp, the slices
 // hold the same whole number of elements.
 func Apply(dst, src []byte, op datatype.Op, k datatype.Kind) {
-	if op < datatype.NumOps && k < datatype.NumKinds {
-		if o, n := &operators[op][k], len(dst); o.holds(n) && len(src) == n {
-			switch {
-			case n == o.size:
-				o.single(start(dst), start(src))
-			case n < vectorBytes:
-				o.many(start(dst), start(src), n, 1, 0, 0, nil, nil)
-			case n < alignBytes:
-				o.vector(start(dst), start(src), n, 1, 0, 0, nil, nil)
-			default:
-				o.reduceLong(nil, start(dst), start(src), n)
-			}
-			return
-		}
-	}
-	applyRest(dst, src, op, k)
-}
-
-// holds reports whether o is a reduction, and n bytes are some of its elements.
-func (o *operator) holds(n int) bool {
-	mask := o.size - 1
-	if o.size&mask != 0 {
-		return n > 0 && n%o.size == 0
-	}
-	return n > 0 && n&mask == 0
-}
-
-// applyRest is Apply where there is nothing to reduce.
-func applyRest(dst, src []byte, op datatype.Op, k datatype.Kind) {
-	switch o := operatorFor(op, k); {
+	o, n := operatorFor(op, k), len(dst)
+	switch {
 	case op == datatype.NoOp:
-	case len(dst) != len(src) || len(dst) != 0 && o != &copier:
+	case len(src) != n:
 		panic(errElements)
-	default:
+	case o == &copier:
 		Move(dst, src)
+	case n == o.size:
+		o.single(start(dst), start(src))
+	case !o.holds(n):
+		panic(errElements)
+	case n >= alignBytes:
+		o.reduceLong(nil, start(dst), start(src), n)
+	case n > 0:
+		o.kernelFor(n)(start(dst), start(src), n, 1, 0, 0, nil, nil)
 	}
 }
+
+// holds reports whether n bytes are a whole number of elements.
+func (o *operator) holds(n int) bool { return (n|o.size)&(o.size-1) == 0 || n%o.size == 0 }
 
 // FetchApply is [Apply] that also stores the previous contents of dst in old,
 // which has the same length. Old may be the same slice as src, and src may be
@@ -72,10 +55,15 @@ func FetchApply(old, dst, src []byte, op datatype.Op, k datatype.Kind) {
 		Move(old, dst)
 	case !o.holds(n):
 		panic(errElements)
+	case n == 8 && o == &copier:
+		*(*[8]byte)(old), *(*[8]byte)(dst) = [8]byte(dst), [8]byte(src)
 	case n == 8 && o.size == 8:
 		saved := [8]byte(dst)
 		o.single(start(dst), start(src))
 		*(*[8]byte)(old) = saved
+	case o == &copier && start(old) != start(src) && n <= fetchStep:
+		Move(old, dst)
+		Move(dst, src)
 	case o.fetch == nil:
 		o.fetchInSteps(old, dst, src)
 	case n < alignBytes:
@@ -85,16 +73,17 @@ func FetchApply(old, dst, src []byte, op datatype.Op, k datatype.Kind) {
 	}
 }
 
+// fetchStep, and a sixteenth of it, are multiples of every element size.
+const fetchStep = 16 * 480
+
 // fetchInSteps is FetchApply in two passes, over pieces that stay in the cache.
 func (o *operator) fetchInSteps(old, dst, src []byte) {
-	// Each step is a multiple of every element size.
-	const inPlace, apart = 480, 16 * 480
-	var buffer [inPlace]byte
+	var buffer [fetchStep / 16]byte
 	aliased := unsafe.SliceData(old) == unsafe.SliceData(src)
 	for done, n := 0, 0; done < len(dst); done += n {
 		saved := buffer[:]
 		if !aliased {
-			saved = old[done:min(done+apart, len(old))]
+			saved = old[done:min(done+fetchStep, len(old))]
 		}
 		n = min(len(saved), len(dst)-done)
 		Move(saved[:n], dst[done:done+n])

@@ -12,9 +12,7 @@ import (
 
 const longMove = math.MaxInt
 
-func moveLong(dst, src []byte) { copy(dst, src) }
-
-func copyList(_, _ unsafe.Pointer, _ *int, _ int, _, _ *int, _, _ int) bool { return false }
+func moveLong(dst, src *byte, size int) { copy(unsafe.Slice(dst, size), unsafe.Slice(src, size)) }
 
 func permuteRecords(_, _ rows, _ []field, _ int) bool { return false }
 

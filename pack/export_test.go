@@ -1,9 +1,6 @@
 package pack
 
-import (
-	"fmt"
-	"testing"
-)
+import "testing"
 
 // EachInstructionSet runs test once with each family of kernels that this
 // machine and build have, from plain Go up.
@@ -11,6 +8,6 @@ func EachInstructionSet(t *testing.T, test func(*testing.T)) {
 	defer use(active)
 	for _, set := range instructionSets() {
 		use(set)
-		t.Run(fmt.Sprint("set", set), test)
+		t.Run(set.String(), test)
 	}
 }

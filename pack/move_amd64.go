@@ -23,12 +23,11 @@ const (
 var directMove int
 
 // moveOther is the rest of Move. The assembly of moveLong jumps here.
-func moveOther(dst, src []byte) {
-	n := min(len(dst), len(src))
-	d, s := start(dst), start(src)
+func moveOther(dst, src *byte, n int) {
+	d, s := unsafe.Pointer(dst), unsafe.Pointer(src)
 	apart := uintptr(d) - uintptr(s)
-	if active == plainGo || n < longMove || apart+uintptr(n) < 2*uintptr(n) {
-		copy(dst, src)
+	if active == plainGo || apart+uintptr(n) < 2*uintptr(n) {
+		copy(bytesAt(d, n), bytesAt(s, n))
 		return
 	}
 	loop, stream := copyAVX2, streamAVX2
@@ -51,12 +50,8 @@ func moveOther(dst, src []byte) {
 		if size > sliceBytes+sliceBytes/8 { // so that the last slice is long too
 			size = sliceBytes
 		}
-		moveSlice(kernel, unsafe.Add(d, done), unsafe.Add(s, done), size)
+		kernel(unsafe.Add(d, done), unsafe.Add(s, done), size)
+		checkpoint()
 		done += size
 	}
-}
-
-//go:noinline
-func moveSlice(kernel func(dst, src unsafe.Pointer, size int), dst, src unsafe.Pointer, size int) {
-	kernel(dst, src, size)
 }

@@ -44,7 +44,11 @@ func (o *operator) moveNested(dst, src nest, unit, count int) {
 		o.moveEach(dst, src, unit, count)
 	default:
 		kernel := o.kernelFor(size)
-		for i := range count {
+		for i, since := 0, 0; i < count; i++ {
+			if since += unit; since > sliceBytes {
+				checkpoint()
+				since = unit
+			}
 			kernel(dst.part(i), src.part(i), size, lead.Count, to.stride, from.stride, to.offsets, from.offsets)
 		}
 	}
@@ -148,6 +152,7 @@ func (o *operator) tiles(dst, src grid, size, height, width int) {
 			for row := top; row < min(top+transposeTile, height); row++ {
 				kernel(dst.from(row, col).first, src.from(row, col).first, size, min(transposeTile, width-col), dst.colStride, src.colStride, nil, nil)
 			}
+			checkpoint()
 		}
 	}
 }

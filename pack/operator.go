@@ -10,18 +10,25 @@ import (
 
 const (
 	// The scheduler cannot interrupt assembly, so a kernel gets at most
-	// sliceBytes for one call. The Go call that follows is its chance.
+	// sliceBytes for one call. A checkpoint or another Go call follows.
 	sliceBytes = 256 << 10
 	// vectorBytes is the least block size for a vector kernel.
 	vectorBytes = 32
 	// alignBytes is the block size from which aligning the stores pays.
 	alignBytes = 2048
 	cacheLine  = 64
+	// A copy of farCount blocks that are farStride apart on both sides waits for
+	// the cache, and measures faster if it is not unrolled.
+	farCount, farStride = 256, 256
 )
 
 // A kernel applies an operator to count > 0 blocks of size > 0 bytes. On each
 // side block i is at offsets[i], or if offsets is nil, at i*stride.
 type kernel func(dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int)
+
+// A listKernel applies an operator to count > 0 blocks whose sizes are the steps
+// of starts. On each side block i is at offsets[i]+bias.
+type listKernel func(dst, src unsafe.Pointer, starts *int, count int, dstOffsets, srcOffsets *int, dstBias, srcBias int)
 
 // A fetchKernel reduces one block, and stores what dst held in old. It reads
 // each part of src before it writes that part of old.
@@ -29,13 +36,14 @@ type fetchKernel func(old, dst, src unsafe.Pointer, size int)
 
 // loops are the plain Go kernels of a reduction.
 type loops struct {
-	one, many kernel // for blocks of one element, and of any number
-	single    func(dst, src unsafe.Pointer)
+	one, few, many kernel // for blocks of one element, of two or three, and of any number
+	single         func(dst, src unsafe.Pointer)
+	list           listKernel // may be nil
 }
 
 // An operator is an Op on one Kind.
 type operator struct {
-	size int // of an element; 0 if the Op is undefined, Replace or NoOp
+	size int // of an element
 	loops
 	vector kernel      // many, unless the machine has better
 	fetch  fetchKernel // nil unless the machine has one
@@ -50,8 +58,9 @@ type reduction struct {
 }
 
 var (
-	operators [datatype.NumOps][datatype.NumKinds]operator
-	// copier is Replace. Its kernels are in copyKernels.
+	// operators has nil where an Op is not defined.
+	operators [datatype.NumOps][datatype.NumKinds]*operator
+	// copier stands for Replace and NoOp. Its kernels are in copyKernels.
 	copier = operator{size: 1}
 	// copyKernels go by block size. The last serves all larger blocks.
 	copyKernels [66]kernel
@@ -64,26 +73,36 @@ func init() {
 	use(sets[len(sets)-1])
 }
 
+// Kernels names the instruction set that was chosen for this machine and
+// build: "AVX-512", "AVX2", "NEON" or "Go".
+func Kernels() string { return active.String() }
+
 // use fills in the kernel tables.
 func use(set instructionSet) {
 	active = set
 	installScalar()
 	for _, r := range set.install() {
-		o := &operators[r.op][r.kind]
+		o := operators[r.op][r.kind]
 		o.vector, o.fetch = r.vector, r.fetch
 	}
 }
 
 // operatorFor panics unless op is defined on k.
 func operatorFor(op datatype.Op, k datatype.Kind) *operator {
-	if err := op.Check(k); err != nil {
-		panic(err)
+	if op >= datatype.NumOps || k >= datatype.NumKinds || operators[op][k] == nil {
+		panic(undefined{op, k})
 	}
-	if op == datatype.Replace {
-		return &copier
-	}
-	return &operators[op][k]
+	return operators[op][k]
 }
+
+// undefined is the error of op.Check(k), made only if someone asks.
+type undefined struct {
+	op datatype.Op
+	k  datatype.Kind
+}
+
+func (u undefined) Unwrap() error { return u.op.Check(u.k) }
+func (u undefined) Error() string { return "pack: " + u.Unwrap().Error() }
 
 // hide returns p. It keeps callers' memory off the heap: no kernel retains an
 // argument, but escape analysis cannot see through a func value.
@@ -106,10 +125,12 @@ func (o *operator) kernelFor(size int) kernel {
 		return copyKernels[min(size, len(copyKernels)-1)]
 	case size == o.size:
 		return o.one
-	case size < vectorBytes:
-		return o.many
+	case size >= vectorBytes:
+		return o.vector
+	case size <= 3*o.size:
+		return o.few
 	}
-	return o.vector
+	return o.many
 }
 
 // blocks applies o to count > 0 blocks of size bytes.
@@ -153,18 +174,23 @@ func (o *operator) reduceLong(old, dst, src unsafe.Pointer, size int) {
 				n = sliceBytes / (cacheLine * o.size) * (cacheLine * o.size)
 			}
 		}
-		o.reduceSlice(old, dst, src, done, n)
+		if old == nil {
+			o.vector(unsafe.Add(dst, done), unsafe.Add(src, done), n, 1, 0, 0, nil, nil)
+		} else {
+			o.fetch(unsafe.Add(old, done), unsafe.Add(dst, done), unsafe.Add(src, done), n)
+		}
+		checkpoint()
 	}
 }
 
+// checkpoint lets the scheduler and the collector stop this goroutine. They do
+// it in the stack check of a function that calls another.
+//
 //go:noinline
-func (o *operator) reduceSlice(old, dst, src unsafe.Pointer, at, size int) {
-	if old == nil {
-		o.vector(unsafe.Add(dst, at), unsafe.Add(src, at), size, 1, 0, 0, nil, nil)
-	} else {
-		o.fetch(unsafe.Add(old, at), unsafe.Add(dst, at), unsafe.Add(src, at), size)
-	}
-}
+func checkpoint() { nothing() }
+
+//go:noinline
+func nothing() {}
 
 // start returns the address of b, hidden.
 func start(b []byte) unsafe.Pointer { return hide(unsafe.Pointer(unsafe.SliceData(b))) }

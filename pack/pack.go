@@ -7,7 +7,9 @@
 // byte-level layer below them.
 //
 // The packed stream holds a type's elements in order, in the machine's byte
-// order and without padding. Gaps in a layout are never written.
+// order and without padding. Gaps in a layout are never written. If a
+// destination names a byte twice ([datatype.Type.Overlaps]), that byte's final
+// value is unspecified.
 package pack
 
 import (
@@ -81,8 +83,9 @@ func Unpack[T any](dst []T, t *datatype.Type, src []byte, offset int) (int, erro
 }
 
 // Copy copies the elements of srcType in src to those of dstType in dst. The
-// signatures must be equal, and the two sets of bytes distinct. To copy in
-// pieces, use [View] and [Buffer.CopyFrom].
+// signatures must be equal. If the two layouts share a range of memory, src is
+// read first, into a temporary buffer. To copy in pieces, use [View] and
+// [Buffer.CopyFrom].
 func Copy[D, S any](dst []D, dstType *datatype.Type, src []S, srcType *datatype.Type) error {
 	return Reduce(dst, dstType, src, srcType, datatype.Replace)
 }
@@ -104,6 +107,20 @@ func Reduce[D, S any](dst []D, dstType *datatype.Type, src []S, srcType *datatyp
 	if err := op.Check(to.Type.Kind()); err != nil {
 		return fmt.Errorf("pack: %w", err)
 	}
-	to.ReduceFrom(from, 0, to.Type.Size(), op, to.Type.Kind())
+	size := to.Type.Size()
+	if to.touches(from) {
+		stream := make([]byte, size)
+		from.Pack(stream, 0)
+		from = Buffer{Mem: stream}
+	}
+	to.ReduceFrom(from, 0, size, op, to.Type.Kind())
 	return nil
+}
+
+// touches reports whether the true bounds of two typed buffers intersect.
+func (b Buffer) touches(other Buffer) bool {
+	lb, extent := b.Type.TrueExtent()
+	otherLB, otherExtent := other.Type.TrueExtent()
+	apart := int(uintptr(start(other.Mem))-uintptr(start(b.Mem))) + other.Base + otherLB - b.Base - lb
+	return -otherExtent < apart && apart < extent
 }

@@ -32,29 +32,30 @@ func installScalar() {
 	defineNumber[complex128](datatype.KindComplex128)
 	defineLogical[uint8](datatype.KindBool)
 
-	copyKernels[1] = copyOne[uint8]
-	defineCopy[uint16]()
-	defineCopy[uint32]()
-	defineCopy[uint64]()
-	defineCopy[[16]byte]()
-	for size := 33; size <= 64; size++ {
-		copyKernels[size] = copyFour
+	// Each entry serves the sizes above the previous one's.
+	size := 1
+	for _, c := range []struct {
+		upTo   int
+		kernel kernel
+	}{
+		{1, copyOne[uint8]}, {2, copyOne[uint16]}, {3, copyTwo[uint16, uint8]},
+		{4, copyOne[uint32]}, {7, copyTwo[uint32, uint32]},
+		{8, copyOne[uint64]}, {12, copyTwo[uint64, uint32]}, {15, copyTwo[uint64, uint64]},
+		{16, copyOne[[16]byte]}, {24, copyTwo[[16]byte, uint64]}, {32, copyTwo[[16]byte, [16]byte]},
+		{64, copyFour}, {len(copyKernels) - 1, copyMany},
+	} {
+		for ; size <= c.upTo; size++ {
+			copyKernels[size] = c.kernel
+		}
 	}
-	copyKernels[32] = copyTwo[[16]byte]
-	copyKernels[65] = copyMany
-}
-
-func defineCopy[T any]() {
-	var word T
-	size := int(unsafe.Sizeof(word))
-	copyKernels[size] = copyOne[T]
-	for n := size + 1; n < 2*size; n++ {
-		copyKernels[n] = copyTwo[T]
+	copier.list = nil
+	for k := range datatype.NumKinds {
+		operators[datatype.Replace][k], operators[datatype.NoOp][k] = &copier, &copier
 	}
 }
 
 func define(op datatype.Op, k datatype.Kind, l loops) {
-	operators[op][k] = operator{size: k.Size(), loops: l, vector: l.many}
+	operators[op][k] = &operator{size: k.Size(), loops: l, vector: l.many}
 }
 
 func defineNumber[T number](k datatype.Kind) {
@@ -118,7 +119,7 @@ func locLoops[T ordered](greatest bool) loops {
 			}
 		}
 	}
-	return loops{many, many, single}
+	return loops{many, many, many, single, nil}
 }
 
 // copyMany copies blocks of any size.

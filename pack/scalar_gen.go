@@ -5,73 +5,173 @@ package pack
 import "unsafe"
 
 func sumLoops[T number]() loops {
-	return loops{sumOne[T], sumMany[T], func(dst, src unsafe.Pointer) {
+	single := func(dst, src unsafe.Pointer) {
 		a, b := (*T)(dst), (*T)(src)
 		*a = *a + *b
-	}}
+	}
+	list := func(dst, src unsafe.Pointer, starts *int, count int, dstOffsets, srcOffsets *int, dstBias, srcBias int) {
+		for i := range count {
+			d, s := unsafe.Add(dst, *index(dstOffsets, i)+dstBias), unsafe.Add(src, *index(srcOffsets, i)+srcBias)
+			for at, size := 0, *index(starts, i+1)-*index(starts, i); at < size; at += int(unsafe.Sizeof(T(0))) {
+				a, b := (*T)(unsafe.Add(d, at)), (*T)(unsafe.Add(s, at))
+				*a = *a + *b
+			}
+		}
+	}
+	return loops{sumOne[T], sumFew[T], sumMany[T], single, list}
 }
 
 func prodLoops[T number]() loops {
-	return loops{prodOne[T], prodMany[T], func(dst, src unsafe.Pointer) {
+	single := func(dst, src unsafe.Pointer) {
 		a, b := (*T)(dst), (*T)(src)
 		*a = *a * *b
-	}}
+	}
+	list := func(dst, src unsafe.Pointer, starts *int, count int, dstOffsets, srcOffsets *int, dstBias, srcBias int) {
+		for i := range count {
+			d, s := unsafe.Add(dst, *index(dstOffsets, i)+dstBias), unsafe.Add(src, *index(srcOffsets, i)+srcBias)
+			for at, size := 0, *index(starts, i+1)-*index(starts, i); at < size; at += int(unsafe.Sizeof(T(0))) {
+				a, b := (*T)(unsafe.Add(d, at)), (*T)(unsafe.Add(s, at))
+				*a = *a * *b
+			}
+		}
+	}
+	return loops{prodOne[T], prodFew[T], prodMany[T], single, list}
 }
 
 func maxLoops[T ordered]() loops {
-	return loops{maxOne[T], maxMany[T], func(dst, src unsafe.Pointer) {
+	single := func(dst, src unsafe.Pointer) {
 		a, b := (*T)(dst), (*T)(src)
 		*a = max(*a, *b)
-	}}
+	}
+	list := func(dst, src unsafe.Pointer, starts *int, count int, dstOffsets, srcOffsets *int, dstBias, srcBias int) {
+		for i := range count {
+			d, s := unsafe.Add(dst, *index(dstOffsets, i)+dstBias), unsafe.Add(src, *index(srcOffsets, i)+srcBias)
+			for at, size := 0, *index(starts, i+1)-*index(starts, i); at < size; at += int(unsafe.Sizeof(T(0))) {
+				a, b := (*T)(unsafe.Add(d, at)), (*T)(unsafe.Add(s, at))
+				*a = max(*a, *b)
+			}
+		}
+	}
+	return loops{maxOne[T], maxFew[T], maxMany[T], single, list}
 }
 
 func minLoops[T ordered]() loops {
-	return loops{minOne[T], minMany[T], func(dst, src unsafe.Pointer) {
+	single := func(dst, src unsafe.Pointer) {
 		a, b := (*T)(dst), (*T)(src)
 		*a = min(*a, *b)
-	}}
+	}
+	list := func(dst, src unsafe.Pointer, starts *int, count int, dstOffsets, srcOffsets *int, dstBias, srcBias int) {
+		for i := range count {
+			d, s := unsafe.Add(dst, *index(dstOffsets, i)+dstBias), unsafe.Add(src, *index(srcOffsets, i)+srcBias)
+			for at, size := 0, *index(starts, i+1)-*index(starts, i); at < size; at += int(unsafe.Sizeof(T(0))) {
+				a, b := (*T)(unsafe.Add(d, at)), (*T)(unsafe.Add(s, at))
+				*a = min(*a, *b)
+			}
+		}
+	}
+	return loops{minOne[T], minFew[T], minMany[T], single, list}
 }
 
 func landLoops[T integer]() loops {
-	return loops{landOne[T], landMany[T], func(dst, src unsafe.Pointer) {
+	single := func(dst, src unsafe.Pointer) {
 		a, b := (*T)(dst), (*T)(src)
 		*a = T(bit(*a != 0) & bit(*b != 0))
-	}}
+	}
+	list := func(dst, src unsafe.Pointer, starts *int, count int, dstOffsets, srcOffsets *int, dstBias, srcBias int) {
+		for i := range count {
+			d, s := unsafe.Add(dst, *index(dstOffsets, i)+dstBias), unsafe.Add(src, *index(srcOffsets, i)+srcBias)
+			for at, size := 0, *index(starts, i+1)-*index(starts, i); at < size; at += int(unsafe.Sizeof(T(0))) {
+				a, b := (*T)(unsafe.Add(d, at)), (*T)(unsafe.Add(s, at))
+				*a = T(bit(*a != 0) & bit(*b != 0))
+			}
+		}
+	}
+	return loops{landOne[T], landFew[T], landMany[T], single, list}
 }
 
 func lorLoops[T integer]() loops {
-	return loops{lorOne[T], lorMany[T], func(dst, src unsafe.Pointer) {
+	single := func(dst, src unsafe.Pointer) {
 		a, b := (*T)(dst), (*T)(src)
 		*a = T(bit(*a|*b != 0))
-	}}
+	}
+	list := func(dst, src unsafe.Pointer, starts *int, count int, dstOffsets, srcOffsets *int, dstBias, srcBias int) {
+		for i := range count {
+			d, s := unsafe.Add(dst, *index(dstOffsets, i)+dstBias), unsafe.Add(src, *index(srcOffsets, i)+srcBias)
+			for at, size := 0, *index(starts, i+1)-*index(starts, i); at < size; at += int(unsafe.Sizeof(T(0))) {
+				a, b := (*T)(unsafe.Add(d, at)), (*T)(unsafe.Add(s, at))
+				*a = T(bit(*a|*b != 0))
+			}
+		}
+	}
+	return loops{lorOne[T], lorFew[T], lorMany[T], single, list}
 }
 
 func lxorLoops[T integer]() loops {
-	return loops{lxorOne[T], lxorMany[T], func(dst, src unsafe.Pointer) {
+	single := func(dst, src unsafe.Pointer) {
 		a, b := (*T)(dst), (*T)(src)
 		*a = T(bit(*a != 0) ^ bit(*b != 0))
-	}}
+	}
+	list := func(dst, src unsafe.Pointer, starts *int, count int, dstOffsets, srcOffsets *int, dstBias, srcBias int) {
+		for i := range count {
+			d, s := unsafe.Add(dst, *index(dstOffsets, i)+dstBias), unsafe.Add(src, *index(srcOffsets, i)+srcBias)
+			for at, size := 0, *index(starts, i+1)-*index(starts, i); at < size; at += int(unsafe.Sizeof(T(0))) {
+				a, b := (*T)(unsafe.Add(d, at)), (*T)(unsafe.Add(s, at))
+				*a = T(bit(*a != 0) ^ bit(*b != 0))
+			}
+		}
+	}
+	return loops{lxorOne[T], lxorFew[T], lxorMany[T], single, list}
 }
 
 func bandLoops[T integer]() loops {
-	return loops{bandOne[T], bandMany[T], func(dst, src unsafe.Pointer) {
+	single := func(dst, src unsafe.Pointer) {
 		a, b := (*T)(dst), (*T)(src)
 		*a = *a & *b
-	}}
+	}
+	list := func(dst, src unsafe.Pointer, starts *int, count int, dstOffsets, srcOffsets *int, dstBias, srcBias int) {
+		for i := range count {
+			d, s := unsafe.Add(dst, *index(dstOffsets, i)+dstBias), unsafe.Add(src, *index(srcOffsets, i)+srcBias)
+			for at, size := 0, *index(starts, i+1)-*index(starts, i); at < size; at += int(unsafe.Sizeof(T(0))) {
+				a, b := (*T)(unsafe.Add(d, at)), (*T)(unsafe.Add(s, at))
+				*a = *a & *b
+			}
+		}
+	}
+	return loops{bandOne[T], bandFew[T], bandMany[T], single, list}
 }
 
 func borLoops[T integer]() loops {
-	return loops{borOne[T], borMany[T], func(dst, src unsafe.Pointer) {
+	single := func(dst, src unsafe.Pointer) {
 		a, b := (*T)(dst), (*T)(src)
 		*a = *a | *b
-	}}
+	}
+	list := func(dst, src unsafe.Pointer, starts *int, count int, dstOffsets, srcOffsets *int, dstBias, srcBias int) {
+		for i := range count {
+			d, s := unsafe.Add(dst, *index(dstOffsets, i)+dstBias), unsafe.Add(src, *index(srcOffsets, i)+srcBias)
+			for at, size := 0, *index(starts, i+1)-*index(starts, i); at < size; at += int(unsafe.Sizeof(T(0))) {
+				a, b := (*T)(unsafe.Add(d, at)), (*T)(unsafe.Add(s, at))
+				*a = *a | *b
+			}
+		}
+	}
+	return loops{borOne[T], borFew[T], borMany[T], single, list}
 }
 
 func bxorLoops[T integer]() loops {
-	return loops{bxorOne[T], bxorMany[T], func(dst, src unsafe.Pointer) {
+	single := func(dst, src unsafe.Pointer) {
 		a, b := (*T)(dst), (*T)(src)
 		*a = *a ^ *b
-	}}
+	}
+	list := func(dst, src unsafe.Pointer, starts *int, count int, dstOffsets, srcOffsets *int, dstBias, srcBias int) {
+		for i := range count {
+			d, s := unsafe.Add(dst, *index(dstOffsets, i)+dstBias), unsafe.Add(src, *index(srcOffsets, i)+srcBias)
+			for at, size := 0, *index(starts, i+1)-*index(starts, i); at < size; at += int(unsafe.Sizeof(T(0))) {
+				a, b := (*T)(unsafe.Add(d, at)), (*T)(unsafe.Add(s, at))
+				*a = *a ^ *b
+			}
+		}
+	}
+	return loops{bxorOne[T], bxorFew[T], bxorMany[T], single, list}
 }
 
 // copyOne copies blocks of one T.
@@ -82,6 +182,11 @@ func copyOne[T any](dst, src unsafe.Pointer, size, count, dstStride, srcStride i
 	to, from := 0, 0
 	switch {
 	case dstOffsets == nil && srcOffsets == nil:
+		if count >= farCount && min(dstStride, srcStride) >= farStride {
+			for ; count > 0; count, to, from = count-1, to+dstStride, from+srcStride {
+				step(unsafe.Add(dst, to), unsafe.Add(src, from))
+			}
+		}
 		for ; count >= 4; count, to, from = count-4, to+4*dstStride, from+4*srcStride {
 			d, s := unsafe.Add(dst, to), unsafe.Add(src, from)
 			step(d, s)
@@ -94,12 +199,29 @@ func copyOne[T any](dst, src unsafe.Pointer, size, count, dstStride, srcStride i
 			step(unsafe.Add(dst, to), unsafe.Add(src, from))
 		}
 	case dstOffsets == nil:
-		for i := 0; i < count; i, to = i+1, to+dstStride {
-			step(unsafe.Add(dst, to), unsafe.Add(src, *index(srcOffsets, i)))
+		for i := range count & 1 {
+			step(dst, unsafe.Add(src, *index(srcOffsets, i)))
+			to = dstStride
+		}
+		for i := count & 1; i < count; i, to = i+2, to+2*dstStride {
+			d := unsafe.Add(dst, to)
+			step(d, unsafe.Add(src, *index(srcOffsets, i)))
+			step(unsafe.Add(d, dstStride), unsafe.Add(src, *index(srcOffsets, i+1)))
 		}
 	case srcOffsets == nil:
-		for i := 0; i < count; i, from = i+1, from+srcStride {
-			step(unsafe.Add(dst, *index(dstOffsets, i)), unsafe.Add(src, from))
+		for i := range count & 1 {
+			step(unsafe.Add(dst, *index(dstOffsets, i)), src)
+			from = srcStride
+		}
+		for i := count & 1; i < count; i, from = i+2, from+2*srcStride {
+			s := unsafe.Add(src, from)
+			step(unsafe.Add(dst, *index(dstOffsets, i)), s)
+			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
+		}
+	case dstOffsets == srcOffsets:
+		for i := range count {
+			at := *index(dstOffsets, i)
+			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
 	default:
 		for i := range count {
@@ -108,15 +230,20 @@ func copyOne[T any](dst, src unsafe.Pointer, size, count, dstStride, srcStride i
 	}
 }
 
-// copyTwo copies blocks of one to two T, as two moves that may overlap.
-func copyTwo[T any](dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int) {
+// copyTwo copies blocks as a T at the start and a U at the end, which may overlap.
+func copyTwo[T, U any](dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int) {
 	step := func(d, s unsafe.Pointer) {
 		*(*T)(d) = *(*T)(s)
-		*(*T)(unsafe.Add(d, size-int(unsafe.Sizeof(*(*T)(d))))) = *(*T)(unsafe.Add(s, size-int(unsafe.Sizeof(*(*T)(d)))))
+		*(*U)(unsafe.Add(d, size-int(unsafe.Sizeof(*(*U)(d))))) = *(*U)(unsafe.Add(s, size-int(unsafe.Sizeof(*(*U)(d)))))
 	}
 	to, from := 0, 0
 	switch {
 	case dstOffsets == nil && srcOffsets == nil:
+		if count >= farCount && min(dstStride, srcStride) >= farStride {
+			for ; count > 0; count, to, from = count-1, to+dstStride, from+srcStride {
+				step(unsafe.Add(dst, to), unsafe.Add(src, from))
+			}
+		}
 		for ; count >= 4; count, to, from = count-4, to+4*dstStride, from+4*srcStride {
 			d, s := unsafe.Add(dst, to), unsafe.Add(src, from)
 			step(d, s)
@@ -129,12 +256,29 @@ func copyTwo[T any](dst, src unsafe.Pointer, size, count, dstStride, srcStride i
 			step(unsafe.Add(dst, to), unsafe.Add(src, from))
 		}
 	case dstOffsets == nil:
-		for i := 0; i < count; i, to = i+1, to+dstStride {
-			step(unsafe.Add(dst, to), unsafe.Add(src, *index(srcOffsets, i)))
+		for i := range count & 1 {
+			step(dst, unsafe.Add(src, *index(srcOffsets, i)))
+			to = dstStride
+		}
+		for i := count & 1; i < count; i, to = i+2, to+2*dstStride {
+			d := unsafe.Add(dst, to)
+			step(d, unsafe.Add(src, *index(srcOffsets, i)))
+			step(unsafe.Add(d, dstStride), unsafe.Add(src, *index(srcOffsets, i+1)))
 		}
 	case srcOffsets == nil:
-		for i := 0; i < count; i, from = i+1, from+srcStride {
-			step(unsafe.Add(dst, *index(dstOffsets, i)), unsafe.Add(src, from))
+		for i := range count & 1 {
+			step(unsafe.Add(dst, *index(dstOffsets, i)), src)
+			from = srcStride
+		}
+		for i := count & 1; i < count; i, from = i+2, from+2*srcStride {
+			s := unsafe.Add(src, from)
+			step(unsafe.Add(dst, *index(dstOffsets, i)), s)
+			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
+		}
+	case dstOffsets == srcOffsets:
+		for i := range count {
+			at := *index(dstOffsets, i)
+			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
 	default:
 		for i := range count {
@@ -166,12 +310,29 @@ func copyFour(dst, src unsafe.Pointer, size, count, dstStride, srcStride int, ds
 			step(unsafe.Add(dst, to), unsafe.Add(src, from))
 		}
 	case dstOffsets == nil:
-		for i := 0; i < count; i, to = i+1, to+dstStride {
-			step(unsafe.Add(dst, to), unsafe.Add(src, *index(srcOffsets, i)))
+		for i := range count & 1 {
+			step(dst, unsafe.Add(src, *index(srcOffsets, i)))
+			to = dstStride
+		}
+		for i := count & 1; i < count; i, to = i+2, to+2*dstStride {
+			d := unsafe.Add(dst, to)
+			step(d, unsafe.Add(src, *index(srcOffsets, i)))
+			step(unsafe.Add(d, dstStride), unsafe.Add(src, *index(srcOffsets, i+1)))
 		}
 	case srcOffsets == nil:
-		for i := 0; i < count; i, from = i+1, from+srcStride {
-			step(unsafe.Add(dst, *index(dstOffsets, i)), unsafe.Add(src, from))
+		for i := range count & 1 {
+			step(unsafe.Add(dst, *index(dstOffsets, i)), src)
+			from = srcStride
+		}
+		for i := count & 1; i < count; i, from = i+2, from+2*srcStride {
+			s := unsafe.Add(src, from)
+			step(unsafe.Add(dst, *index(dstOffsets, i)), s)
+			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
+		}
+	case dstOffsets == srcOffsets:
+		for i := range count {
+			at := *index(dstOffsets, i)
+			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
 	default:
 		for i := range count {
@@ -201,12 +362,29 @@ func sumOne[T number](dst, src unsafe.Pointer, size, count, dstStride, srcStride
 			step(unsafe.Add(dst, to), unsafe.Add(src, from))
 		}
 	case dstOffsets == nil:
-		for i := 0; i < count; i, to = i+1, to+dstStride {
-			step(unsafe.Add(dst, to), unsafe.Add(src, *index(srcOffsets, i)))
+		for i := range count & 1 {
+			step(dst, unsafe.Add(src, *index(srcOffsets, i)))
+			to = dstStride
+		}
+		for i := count & 1; i < count; i, to = i+2, to+2*dstStride {
+			d := unsafe.Add(dst, to)
+			step(d, unsafe.Add(src, *index(srcOffsets, i)))
+			step(unsafe.Add(d, dstStride), unsafe.Add(src, *index(srcOffsets, i+1)))
 		}
 	case srcOffsets == nil:
-		for i := 0; i < count; i, from = i+1, from+srcStride {
-			step(unsafe.Add(dst, *index(dstOffsets, i)), unsafe.Add(src, from))
+		for i := range count & 1 {
+			step(unsafe.Add(dst, *index(dstOffsets, i)), src)
+			from = srcStride
+		}
+		for i := count & 1; i < count; i, from = i+2, from+2*srcStride {
+			s := unsafe.Add(src, from)
+			step(unsafe.Add(dst, *index(dstOffsets, i)), s)
+			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
+		}
+	case dstOffsets == srcOffsets:
+		for i := range count {
+			at := *index(dstOffsets, i)
+			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
 	default:
 		for i := range count {
@@ -215,13 +393,22 @@ func sumOne[T number](dst, src unsafe.Pointer, size, count, dstStride, srcStride
 	}
 }
 
-// sumMany reduces blocks of any number of elements.
-func sumMany[T number](dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int) {
+// sumFew reduces blocks of two or three elements.
+func sumFew[T number](dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int) {
 	step := func(d, s unsafe.Pointer) {
-		for at := 0; at < size; at += int(unsafe.Sizeof(T(0))) {
-			a, b := (*T)(unsafe.Add(d, at)), (*T)(unsafe.Add(s, at))
+		{
+			a, b := (*T)(unsafe.Add(d, 0)), (*T)(unsafe.Add(s, 0))
 			*a = *a + *b
 		}
+		{
+			a, b := (*T)(unsafe.Add(d, unsafe.Sizeof(T(0)))), (*T)(unsafe.Add(s, unsafe.Sizeof(T(0))))
+			*a = *a + *b
+		}
+		if size > 2*int(unsafe.Sizeof(T(0))) {
+			a, b := (*T)(unsafe.Add(d, 2*unsafe.Sizeof(T(0)))), (*T)(unsafe.Add(s, 2*unsafe.Sizeof(T(0))))
+			*a = *a + *b
+		}
+
 	}
 	to, from := 0, 0
 	switch {
@@ -238,12 +425,84 @@ func sumMany[T number](dst, src unsafe.Pointer, size, count, dstStride, srcStrid
 			step(unsafe.Add(dst, to), unsafe.Add(src, from))
 		}
 	case dstOffsets == nil:
-		for i := 0; i < count; i, to = i+1, to+dstStride {
-			step(unsafe.Add(dst, to), unsafe.Add(src, *index(srcOffsets, i)))
+		for i := range count & 1 {
+			step(dst, unsafe.Add(src, *index(srcOffsets, i)))
+			to = dstStride
+		}
+		for i := count & 1; i < count; i, to = i+2, to+2*dstStride {
+			d := unsafe.Add(dst, to)
+			step(d, unsafe.Add(src, *index(srcOffsets, i)))
+			step(unsafe.Add(d, dstStride), unsafe.Add(src, *index(srcOffsets, i+1)))
 		}
 	case srcOffsets == nil:
-		for i := 0; i < count; i, from = i+1, from+srcStride {
-			step(unsafe.Add(dst, *index(dstOffsets, i)), unsafe.Add(src, from))
+		for i := range count & 1 {
+			step(unsafe.Add(dst, *index(dstOffsets, i)), src)
+			from = srcStride
+		}
+		for i := count & 1; i < count; i, from = i+2, from+2*srcStride {
+			s := unsafe.Add(src, from)
+			step(unsafe.Add(dst, *index(dstOffsets, i)), s)
+			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
+		}
+	case dstOffsets == srcOffsets:
+		for i := range count {
+			at := *index(dstOffsets, i)
+			step(unsafe.Add(dst, at), unsafe.Add(src, at))
+		}
+	default:
+		for i := range count {
+			step(unsafe.Add(dst, *index(dstOffsets, i)), unsafe.Add(src, *index(srcOffsets, i)))
+		}
+	}
+}
+
+// sumMany reduces blocks of any number of elements.
+func sumMany[T number](dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int) {
+	step := func(d, s unsafe.Pointer) {
+		for at := 0; at < size; at += int(unsafe.Sizeof(T(0))) {
+			a, b := (*T)(unsafe.Add(d, at)), (*T)(unsafe.Add(s, at))
+			*a = *a + *b
+		}
+
+	}
+	to, from := 0, 0
+	switch {
+	case dstOffsets == nil && srcOffsets == nil:
+		for ; count >= 4; count, to, from = count-4, to+4*dstStride, from+4*srcStride {
+			d, s := unsafe.Add(dst, to), unsafe.Add(src, from)
+			step(d, s)
+			step(unsafe.Add(d, dstStride), unsafe.Add(s, srcStride))
+			d, s = unsafe.Add(d, 2*dstStride), unsafe.Add(s, 2*srcStride)
+			step(d, s)
+			step(unsafe.Add(d, dstStride), unsafe.Add(s, srcStride))
+		}
+		for ; count > 0; count, to, from = count-1, to+dstStride, from+srcStride {
+			step(unsafe.Add(dst, to), unsafe.Add(src, from))
+		}
+	case dstOffsets == nil:
+		for i := range count & 1 {
+			step(dst, unsafe.Add(src, *index(srcOffsets, i)))
+			to = dstStride
+		}
+		for i := count & 1; i < count; i, to = i+2, to+2*dstStride {
+			d := unsafe.Add(dst, to)
+			step(d, unsafe.Add(src, *index(srcOffsets, i)))
+			step(unsafe.Add(d, dstStride), unsafe.Add(src, *index(srcOffsets, i+1)))
+		}
+	case srcOffsets == nil:
+		for i := range count & 1 {
+			step(unsafe.Add(dst, *index(dstOffsets, i)), src)
+			from = srcStride
+		}
+		for i := count & 1; i < count; i, from = i+2, from+2*srcStride {
+			s := unsafe.Add(src, from)
+			step(unsafe.Add(dst, *index(dstOffsets, i)), s)
+			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
+		}
+	case dstOffsets == srcOffsets:
+		for i := range count {
+			at := *index(dstOffsets, i)
+			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
 	default:
 		for i := range count {
@@ -273,12 +532,29 @@ func prodOne[T number](dst, src unsafe.Pointer, size, count, dstStride, srcStrid
 			step(unsafe.Add(dst, to), unsafe.Add(src, from))
 		}
 	case dstOffsets == nil:
-		for i := 0; i < count; i, to = i+1, to+dstStride {
-			step(unsafe.Add(dst, to), unsafe.Add(src, *index(srcOffsets, i)))
+		for i := range count & 1 {
+			step(dst, unsafe.Add(src, *index(srcOffsets, i)))
+			to = dstStride
+		}
+		for i := count & 1; i < count; i, to = i+2, to+2*dstStride {
+			d := unsafe.Add(dst, to)
+			step(d, unsafe.Add(src, *index(srcOffsets, i)))
+			step(unsafe.Add(d, dstStride), unsafe.Add(src, *index(srcOffsets, i+1)))
 		}
 	case srcOffsets == nil:
-		for i := 0; i < count; i, from = i+1, from+srcStride {
-			step(unsafe.Add(dst, *index(dstOffsets, i)), unsafe.Add(src, from))
+		for i := range count & 1 {
+			step(unsafe.Add(dst, *index(dstOffsets, i)), src)
+			from = srcStride
+		}
+		for i := count & 1; i < count; i, from = i+2, from+2*srcStride {
+			s := unsafe.Add(src, from)
+			step(unsafe.Add(dst, *index(dstOffsets, i)), s)
+			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
+		}
+	case dstOffsets == srcOffsets:
+		for i := range count {
+			at := *index(dstOffsets, i)
+			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
 	default:
 		for i := range count {
@@ -287,13 +563,22 @@ func prodOne[T number](dst, src unsafe.Pointer, size, count, dstStride, srcStrid
 	}
 }
 
-// prodMany reduces blocks of any number of elements.
-func prodMany[T number](dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int) {
+// prodFew reduces blocks of two or three elements.
+func prodFew[T number](dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int) {
 	step := func(d, s unsafe.Pointer) {
-		for at := 0; at < size; at += int(unsafe.Sizeof(T(0))) {
-			a, b := (*T)(unsafe.Add(d, at)), (*T)(unsafe.Add(s, at))
+		{
+			a, b := (*T)(unsafe.Add(d, 0)), (*T)(unsafe.Add(s, 0))
 			*a = *a * *b
 		}
+		{
+			a, b := (*T)(unsafe.Add(d, unsafe.Sizeof(T(0)))), (*T)(unsafe.Add(s, unsafe.Sizeof(T(0))))
+			*a = *a * *b
+		}
+		if size > 2*int(unsafe.Sizeof(T(0))) {
+			a, b := (*T)(unsafe.Add(d, 2*unsafe.Sizeof(T(0)))), (*T)(unsafe.Add(s, 2*unsafe.Sizeof(T(0))))
+			*a = *a * *b
+		}
+
 	}
 	to, from := 0, 0
 	switch {
@@ -310,12 +595,84 @@ func prodMany[T number](dst, src unsafe.Pointer, size, count, dstStride, srcStri
 			step(unsafe.Add(dst, to), unsafe.Add(src, from))
 		}
 	case dstOffsets == nil:
-		for i := 0; i < count; i, to = i+1, to+dstStride {
-			step(unsafe.Add(dst, to), unsafe.Add(src, *index(srcOffsets, i)))
+		for i := range count & 1 {
+			step(dst, unsafe.Add(src, *index(srcOffsets, i)))
+			to = dstStride
+		}
+		for i := count & 1; i < count; i, to = i+2, to+2*dstStride {
+			d := unsafe.Add(dst, to)
+			step(d, unsafe.Add(src, *index(srcOffsets, i)))
+			step(unsafe.Add(d, dstStride), unsafe.Add(src, *index(srcOffsets, i+1)))
 		}
 	case srcOffsets == nil:
-		for i := 0; i < count; i, from = i+1, from+srcStride {
-			step(unsafe.Add(dst, *index(dstOffsets, i)), unsafe.Add(src, from))
+		for i := range count & 1 {
+			step(unsafe.Add(dst, *index(dstOffsets, i)), src)
+			from = srcStride
+		}
+		for i := count & 1; i < count; i, from = i+2, from+2*srcStride {
+			s := unsafe.Add(src, from)
+			step(unsafe.Add(dst, *index(dstOffsets, i)), s)
+			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
+		}
+	case dstOffsets == srcOffsets:
+		for i := range count {
+			at := *index(dstOffsets, i)
+			step(unsafe.Add(dst, at), unsafe.Add(src, at))
+		}
+	default:
+		for i := range count {
+			step(unsafe.Add(dst, *index(dstOffsets, i)), unsafe.Add(src, *index(srcOffsets, i)))
+		}
+	}
+}
+
+// prodMany reduces blocks of any number of elements.
+func prodMany[T number](dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int) {
+	step := func(d, s unsafe.Pointer) {
+		for at := 0; at < size; at += int(unsafe.Sizeof(T(0))) {
+			a, b := (*T)(unsafe.Add(d, at)), (*T)(unsafe.Add(s, at))
+			*a = *a * *b
+		}
+
+	}
+	to, from := 0, 0
+	switch {
+	case dstOffsets == nil && srcOffsets == nil:
+		for ; count >= 4; count, to, from = count-4, to+4*dstStride, from+4*srcStride {
+			d, s := unsafe.Add(dst, to), unsafe.Add(src, from)
+			step(d, s)
+			step(unsafe.Add(d, dstStride), unsafe.Add(s, srcStride))
+			d, s = unsafe.Add(d, 2*dstStride), unsafe.Add(s, 2*srcStride)
+			step(d, s)
+			step(unsafe.Add(d, dstStride), unsafe.Add(s, srcStride))
+		}
+		for ; count > 0; count, to, from = count-1, to+dstStride, from+srcStride {
+			step(unsafe.Add(dst, to), unsafe.Add(src, from))
+		}
+	case dstOffsets == nil:
+		for i := range count & 1 {
+			step(dst, unsafe.Add(src, *index(srcOffsets, i)))
+			to = dstStride
+		}
+		for i := count & 1; i < count; i, to = i+2, to+2*dstStride {
+			d := unsafe.Add(dst, to)
+			step(d, unsafe.Add(src, *index(srcOffsets, i)))
+			step(unsafe.Add(d, dstStride), unsafe.Add(src, *index(srcOffsets, i+1)))
+		}
+	case srcOffsets == nil:
+		for i := range count & 1 {
+			step(unsafe.Add(dst, *index(dstOffsets, i)), src)
+			from = srcStride
+		}
+		for i := count & 1; i < count; i, from = i+2, from+2*srcStride {
+			s := unsafe.Add(src, from)
+			step(unsafe.Add(dst, *index(dstOffsets, i)), s)
+			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
+		}
+	case dstOffsets == srcOffsets:
+		for i := range count {
+			at := *index(dstOffsets, i)
+			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
 	default:
 		for i := range count {
@@ -345,12 +702,29 @@ func maxOne[T ordered](dst, src unsafe.Pointer, size, count, dstStride, srcStrid
 			step(unsafe.Add(dst, to), unsafe.Add(src, from))
 		}
 	case dstOffsets == nil:
-		for i := 0; i < count; i, to = i+1, to+dstStride {
-			step(unsafe.Add(dst, to), unsafe.Add(src, *index(srcOffsets, i)))
+		for i := range count & 1 {
+			step(dst, unsafe.Add(src, *index(srcOffsets, i)))
+			to = dstStride
+		}
+		for i := count & 1; i < count; i, to = i+2, to+2*dstStride {
+			d := unsafe.Add(dst, to)
+			step(d, unsafe.Add(src, *index(srcOffsets, i)))
+			step(unsafe.Add(d, dstStride), unsafe.Add(src, *index(srcOffsets, i+1)))
 		}
 	case srcOffsets == nil:
-		for i := 0; i < count; i, from = i+1, from+srcStride {
-			step(unsafe.Add(dst, *index(dstOffsets, i)), unsafe.Add(src, from))
+		for i := range count & 1 {
+			step(unsafe.Add(dst, *index(dstOffsets, i)), src)
+			from = srcStride
+		}
+		for i := count & 1; i < count; i, from = i+2, from+2*srcStride {
+			s := unsafe.Add(src, from)
+			step(unsafe.Add(dst, *index(dstOffsets, i)), s)
+			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
+		}
+	case dstOffsets == srcOffsets:
+		for i := range count {
+			at := *index(dstOffsets, i)
+			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
 	default:
 		for i := range count {
@@ -359,13 +733,22 @@ func maxOne[T ordered](dst, src unsafe.Pointer, size, count, dstStride, srcStrid
 	}
 }
 
-// maxMany reduces blocks of any number of elements.
-func maxMany[T ordered](dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int) {
+// maxFew reduces blocks of two or three elements.
+func maxFew[T ordered](dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int) {
 	step := func(d, s unsafe.Pointer) {
-		for at := 0; at < size; at += int(unsafe.Sizeof(T(0))) {
-			a, b := (*T)(unsafe.Add(d, at)), (*T)(unsafe.Add(s, at))
+		{
+			a, b := (*T)(unsafe.Add(d, 0)), (*T)(unsafe.Add(s, 0))
 			*a = max(*a, *b)
 		}
+		{
+			a, b := (*T)(unsafe.Add(d, unsafe.Sizeof(T(0)))), (*T)(unsafe.Add(s, unsafe.Sizeof(T(0))))
+			*a = max(*a, *b)
+		}
+		if size > 2*int(unsafe.Sizeof(T(0))) {
+			a, b := (*T)(unsafe.Add(d, 2*unsafe.Sizeof(T(0)))), (*T)(unsafe.Add(s, 2*unsafe.Sizeof(T(0))))
+			*a = max(*a, *b)
+		}
+
 	}
 	to, from := 0, 0
 	switch {
@@ -382,12 +765,84 @@ func maxMany[T ordered](dst, src unsafe.Pointer, size, count, dstStride, srcStri
 			step(unsafe.Add(dst, to), unsafe.Add(src, from))
 		}
 	case dstOffsets == nil:
-		for i := 0; i < count; i, to = i+1, to+dstStride {
-			step(unsafe.Add(dst, to), unsafe.Add(src, *index(srcOffsets, i)))
+		for i := range count & 1 {
+			step(dst, unsafe.Add(src, *index(srcOffsets, i)))
+			to = dstStride
+		}
+		for i := count & 1; i < count; i, to = i+2, to+2*dstStride {
+			d := unsafe.Add(dst, to)
+			step(d, unsafe.Add(src, *index(srcOffsets, i)))
+			step(unsafe.Add(d, dstStride), unsafe.Add(src, *index(srcOffsets, i+1)))
 		}
 	case srcOffsets == nil:
-		for i := 0; i < count; i, from = i+1, from+srcStride {
-			step(unsafe.Add(dst, *index(dstOffsets, i)), unsafe.Add(src, from))
+		for i := range count & 1 {
+			step(unsafe.Add(dst, *index(dstOffsets, i)), src)
+			from = srcStride
+		}
+		for i := count & 1; i < count; i, from = i+2, from+2*srcStride {
+			s := unsafe.Add(src, from)
+			step(unsafe.Add(dst, *index(dstOffsets, i)), s)
+			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
+		}
+	case dstOffsets == srcOffsets:
+		for i := range count {
+			at := *index(dstOffsets, i)
+			step(unsafe.Add(dst, at), unsafe.Add(src, at))
+		}
+	default:
+		for i := range count {
+			step(unsafe.Add(dst, *index(dstOffsets, i)), unsafe.Add(src, *index(srcOffsets, i)))
+		}
+	}
+}
+
+// maxMany reduces blocks of any number of elements.
+func maxMany[T ordered](dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int) {
+	step := func(d, s unsafe.Pointer) {
+		for at := 0; at < size; at += int(unsafe.Sizeof(T(0))) {
+			a, b := (*T)(unsafe.Add(d, at)), (*T)(unsafe.Add(s, at))
+			*a = max(*a, *b)
+		}
+
+	}
+	to, from := 0, 0
+	switch {
+	case dstOffsets == nil && srcOffsets == nil:
+		for ; count >= 4; count, to, from = count-4, to+4*dstStride, from+4*srcStride {
+			d, s := unsafe.Add(dst, to), unsafe.Add(src, from)
+			step(d, s)
+			step(unsafe.Add(d, dstStride), unsafe.Add(s, srcStride))
+			d, s = unsafe.Add(d, 2*dstStride), unsafe.Add(s, 2*srcStride)
+			step(d, s)
+			step(unsafe.Add(d, dstStride), unsafe.Add(s, srcStride))
+		}
+		for ; count > 0; count, to, from = count-1, to+dstStride, from+srcStride {
+			step(unsafe.Add(dst, to), unsafe.Add(src, from))
+		}
+	case dstOffsets == nil:
+		for i := range count & 1 {
+			step(dst, unsafe.Add(src, *index(srcOffsets, i)))
+			to = dstStride
+		}
+		for i := count & 1; i < count; i, to = i+2, to+2*dstStride {
+			d := unsafe.Add(dst, to)
+			step(d, unsafe.Add(src, *index(srcOffsets, i)))
+			step(unsafe.Add(d, dstStride), unsafe.Add(src, *index(srcOffsets, i+1)))
+		}
+	case srcOffsets == nil:
+		for i := range count & 1 {
+			step(unsafe.Add(dst, *index(dstOffsets, i)), src)
+			from = srcStride
+		}
+		for i := count & 1; i < count; i, from = i+2, from+2*srcStride {
+			s := unsafe.Add(src, from)
+			step(unsafe.Add(dst, *index(dstOffsets, i)), s)
+			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
+		}
+	case dstOffsets == srcOffsets:
+		for i := range count {
+			at := *index(dstOffsets, i)
+			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
 	default:
 		for i := range count {
@@ -417,12 +872,29 @@ func minOne[T ordered](dst, src unsafe.Pointer, size, count, dstStride, srcStrid
 			step(unsafe.Add(dst, to), unsafe.Add(src, from))
 		}
 	case dstOffsets == nil:
-		for i := 0; i < count; i, to = i+1, to+dstStride {
-			step(unsafe.Add(dst, to), unsafe.Add(src, *index(srcOffsets, i)))
+		for i := range count & 1 {
+			step(dst, unsafe.Add(src, *index(srcOffsets, i)))
+			to = dstStride
+		}
+		for i := count & 1; i < count; i, to = i+2, to+2*dstStride {
+			d := unsafe.Add(dst, to)
+			step(d, unsafe.Add(src, *index(srcOffsets, i)))
+			step(unsafe.Add(d, dstStride), unsafe.Add(src, *index(srcOffsets, i+1)))
 		}
 	case srcOffsets == nil:
-		for i := 0; i < count; i, from = i+1, from+srcStride {
-			step(unsafe.Add(dst, *index(dstOffsets, i)), unsafe.Add(src, from))
+		for i := range count & 1 {
+			step(unsafe.Add(dst, *index(dstOffsets, i)), src)
+			from = srcStride
+		}
+		for i := count & 1; i < count; i, from = i+2, from+2*srcStride {
+			s := unsafe.Add(src, from)
+			step(unsafe.Add(dst, *index(dstOffsets, i)), s)
+			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
+		}
+	case dstOffsets == srcOffsets:
+		for i := range count {
+			at := *index(dstOffsets, i)
+			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
 	default:
 		for i := range count {
@@ -431,13 +903,22 @@ func minOne[T ordered](dst, src unsafe.Pointer, size, count, dstStride, srcStrid
 	}
 }
 
-// minMany reduces blocks of any number of elements.
-func minMany[T ordered](dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int) {
+// minFew reduces blocks of two or three elements.
+func minFew[T ordered](dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int) {
 	step := func(d, s unsafe.Pointer) {
-		for at := 0; at < size; at += int(unsafe.Sizeof(T(0))) {
-			a, b := (*T)(unsafe.Add(d, at)), (*T)(unsafe.Add(s, at))
+		{
+			a, b := (*T)(unsafe.Add(d, 0)), (*T)(unsafe.Add(s, 0))
 			*a = min(*a, *b)
 		}
+		{
+			a, b := (*T)(unsafe.Add(d, unsafe.Sizeof(T(0)))), (*T)(unsafe.Add(s, unsafe.Sizeof(T(0))))
+			*a = min(*a, *b)
+		}
+		if size > 2*int(unsafe.Sizeof(T(0))) {
+			a, b := (*T)(unsafe.Add(d, 2*unsafe.Sizeof(T(0)))), (*T)(unsafe.Add(s, 2*unsafe.Sizeof(T(0))))
+			*a = min(*a, *b)
+		}
+
 	}
 	to, from := 0, 0
 	switch {
@@ -454,12 +935,84 @@ func minMany[T ordered](dst, src unsafe.Pointer, size, count, dstStride, srcStri
 			step(unsafe.Add(dst, to), unsafe.Add(src, from))
 		}
 	case dstOffsets == nil:
-		for i := 0; i < count; i, to = i+1, to+dstStride {
-			step(unsafe.Add(dst, to), unsafe.Add(src, *index(srcOffsets, i)))
+		for i := range count & 1 {
+			step(dst, unsafe.Add(src, *index(srcOffsets, i)))
+			to = dstStride
+		}
+		for i := count & 1; i < count; i, to = i+2, to+2*dstStride {
+			d := unsafe.Add(dst, to)
+			step(d, unsafe.Add(src, *index(srcOffsets, i)))
+			step(unsafe.Add(d, dstStride), unsafe.Add(src, *index(srcOffsets, i+1)))
 		}
 	case srcOffsets == nil:
-		for i := 0; i < count; i, from = i+1, from+srcStride {
-			step(unsafe.Add(dst, *index(dstOffsets, i)), unsafe.Add(src, from))
+		for i := range count & 1 {
+			step(unsafe.Add(dst, *index(dstOffsets, i)), src)
+			from = srcStride
+		}
+		for i := count & 1; i < count; i, from = i+2, from+2*srcStride {
+			s := unsafe.Add(src, from)
+			step(unsafe.Add(dst, *index(dstOffsets, i)), s)
+			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
+		}
+	case dstOffsets == srcOffsets:
+		for i := range count {
+			at := *index(dstOffsets, i)
+			step(unsafe.Add(dst, at), unsafe.Add(src, at))
+		}
+	default:
+		for i := range count {
+			step(unsafe.Add(dst, *index(dstOffsets, i)), unsafe.Add(src, *index(srcOffsets, i)))
+		}
+	}
+}
+
+// minMany reduces blocks of any number of elements.
+func minMany[T ordered](dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int) {
+	step := func(d, s unsafe.Pointer) {
+		for at := 0; at < size; at += int(unsafe.Sizeof(T(0))) {
+			a, b := (*T)(unsafe.Add(d, at)), (*T)(unsafe.Add(s, at))
+			*a = min(*a, *b)
+		}
+
+	}
+	to, from := 0, 0
+	switch {
+	case dstOffsets == nil && srcOffsets == nil:
+		for ; count >= 4; count, to, from = count-4, to+4*dstStride, from+4*srcStride {
+			d, s := unsafe.Add(dst, to), unsafe.Add(src, from)
+			step(d, s)
+			step(unsafe.Add(d, dstStride), unsafe.Add(s, srcStride))
+			d, s = unsafe.Add(d, 2*dstStride), unsafe.Add(s, 2*srcStride)
+			step(d, s)
+			step(unsafe.Add(d, dstStride), unsafe.Add(s, srcStride))
+		}
+		for ; count > 0; count, to, from = count-1, to+dstStride, from+srcStride {
+			step(unsafe.Add(dst, to), unsafe.Add(src, from))
+		}
+	case dstOffsets == nil:
+		for i := range count & 1 {
+			step(dst, unsafe.Add(src, *index(srcOffsets, i)))
+			to = dstStride
+		}
+		for i := count & 1; i < count; i, to = i+2, to+2*dstStride {
+			d := unsafe.Add(dst, to)
+			step(d, unsafe.Add(src, *index(srcOffsets, i)))
+			step(unsafe.Add(d, dstStride), unsafe.Add(src, *index(srcOffsets, i+1)))
+		}
+	case srcOffsets == nil:
+		for i := range count & 1 {
+			step(unsafe.Add(dst, *index(dstOffsets, i)), src)
+			from = srcStride
+		}
+		for i := count & 1; i < count; i, from = i+2, from+2*srcStride {
+			s := unsafe.Add(src, from)
+			step(unsafe.Add(dst, *index(dstOffsets, i)), s)
+			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
+		}
+	case dstOffsets == srcOffsets:
+		for i := range count {
+			at := *index(dstOffsets, i)
+			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
 	default:
 		for i := range count {
@@ -489,12 +1042,29 @@ func landOne[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStri
 			step(unsafe.Add(dst, to), unsafe.Add(src, from))
 		}
 	case dstOffsets == nil:
-		for i := 0; i < count; i, to = i+1, to+dstStride {
-			step(unsafe.Add(dst, to), unsafe.Add(src, *index(srcOffsets, i)))
+		for i := range count & 1 {
+			step(dst, unsafe.Add(src, *index(srcOffsets, i)))
+			to = dstStride
+		}
+		for i := count & 1; i < count; i, to = i+2, to+2*dstStride {
+			d := unsafe.Add(dst, to)
+			step(d, unsafe.Add(src, *index(srcOffsets, i)))
+			step(unsafe.Add(d, dstStride), unsafe.Add(src, *index(srcOffsets, i+1)))
 		}
 	case srcOffsets == nil:
-		for i := 0; i < count; i, from = i+1, from+srcStride {
-			step(unsafe.Add(dst, *index(dstOffsets, i)), unsafe.Add(src, from))
+		for i := range count & 1 {
+			step(unsafe.Add(dst, *index(dstOffsets, i)), src)
+			from = srcStride
+		}
+		for i := count & 1; i < count; i, from = i+2, from+2*srcStride {
+			s := unsafe.Add(src, from)
+			step(unsafe.Add(dst, *index(dstOffsets, i)), s)
+			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
+		}
+	case dstOffsets == srcOffsets:
+		for i := range count {
+			at := *index(dstOffsets, i)
+			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
 	default:
 		for i := range count {
@@ -503,13 +1073,22 @@ func landOne[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStri
 	}
 }
 
-// landMany reduces blocks of any number of elements.
-func landMany[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int) {
+// landFew reduces blocks of two or three elements.
+func landFew[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int) {
 	step := func(d, s unsafe.Pointer) {
-		for at := 0; at < size; at += int(unsafe.Sizeof(T(0))) {
-			a, b := (*T)(unsafe.Add(d, at)), (*T)(unsafe.Add(s, at))
+		{
+			a, b := (*T)(unsafe.Add(d, 0)), (*T)(unsafe.Add(s, 0))
 			*a = T(bit(*a != 0) & bit(*b != 0))
 		}
+		{
+			a, b := (*T)(unsafe.Add(d, unsafe.Sizeof(T(0)))), (*T)(unsafe.Add(s, unsafe.Sizeof(T(0))))
+			*a = T(bit(*a != 0) & bit(*b != 0))
+		}
+		if size > 2*int(unsafe.Sizeof(T(0))) {
+			a, b := (*T)(unsafe.Add(d, 2*unsafe.Sizeof(T(0)))), (*T)(unsafe.Add(s, 2*unsafe.Sizeof(T(0))))
+			*a = T(bit(*a != 0) & bit(*b != 0))
+		}
+
 	}
 	to, from := 0, 0
 	switch {
@@ -526,12 +1105,84 @@ func landMany[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStr
 			step(unsafe.Add(dst, to), unsafe.Add(src, from))
 		}
 	case dstOffsets == nil:
-		for i := 0; i < count; i, to = i+1, to+dstStride {
-			step(unsafe.Add(dst, to), unsafe.Add(src, *index(srcOffsets, i)))
+		for i := range count & 1 {
+			step(dst, unsafe.Add(src, *index(srcOffsets, i)))
+			to = dstStride
+		}
+		for i := count & 1; i < count; i, to = i+2, to+2*dstStride {
+			d := unsafe.Add(dst, to)
+			step(d, unsafe.Add(src, *index(srcOffsets, i)))
+			step(unsafe.Add(d, dstStride), unsafe.Add(src, *index(srcOffsets, i+1)))
 		}
 	case srcOffsets == nil:
-		for i := 0; i < count; i, from = i+1, from+srcStride {
-			step(unsafe.Add(dst, *index(dstOffsets, i)), unsafe.Add(src, from))
+		for i := range count & 1 {
+			step(unsafe.Add(dst, *index(dstOffsets, i)), src)
+			from = srcStride
+		}
+		for i := count & 1; i < count; i, from = i+2, from+2*srcStride {
+			s := unsafe.Add(src, from)
+			step(unsafe.Add(dst, *index(dstOffsets, i)), s)
+			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
+		}
+	case dstOffsets == srcOffsets:
+		for i := range count {
+			at := *index(dstOffsets, i)
+			step(unsafe.Add(dst, at), unsafe.Add(src, at))
+		}
+	default:
+		for i := range count {
+			step(unsafe.Add(dst, *index(dstOffsets, i)), unsafe.Add(src, *index(srcOffsets, i)))
+		}
+	}
+}
+
+// landMany reduces blocks of any number of elements.
+func landMany[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int) {
+	step := func(d, s unsafe.Pointer) {
+		for at := 0; at < size; at += int(unsafe.Sizeof(T(0))) {
+			a, b := (*T)(unsafe.Add(d, at)), (*T)(unsafe.Add(s, at))
+			*a = T(bit(*a != 0) & bit(*b != 0))
+		}
+
+	}
+	to, from := 0, 0
+	switch {
+	case dstOffsets == nil && srcOffsets == nil:
+		for ; count >= 4; count, to, from = count-4, to+4*dstStride, from+4*srcStride {
+			d, s := unsafe.Add(dst, to), unsafe.Add(src, from)
+			step(d, s)
+			step(unsafe.Add(d, dstStride), unsafe.Add(s, srcStride))
+			d, s = unsafe.Add(d, 2*dstStride), unsafe.Add(s, 2*srcStride)
+			step(d, s)
+			step(unsafe.Add(d, dstStride), unsafe.Add(s, srcStride))
+		}
+		for ; count > 0; count, to, from = count-1, to+dstStride, from+srcStride {
+			step(unsafe.Add(dst, to), unsafe.Add(src, from))
+		}
+	case dstOffsets == nil:
+		for i := range count & 1 {
+			step(dst, unsafe.Add(src, *index(srcOffsets, i)))
+			to = dstStride
+		}
+		for i := count & 1; i < count; i, to = i+2, to+2*dstStride {
+			d := unsafe.Add(dst, to)
+			step(d, unsafe.Add(src, *index(srcOffsets, i)))
+			step(unsafe.Add(d, dstStride), unsafe.Add(src, *index(srcOffsets, i+1)))
+		}
+	case srcOffsets == nil:
+		for i := range count & 1 {
+			step(unsafe.Add(dst, *index(dstOffsets, i)), src)
+			from = srcStride
+		}
+		for i := count & 1; i < count; i, from = i+2, from+2*srcStride {
+			s := unsafe.Add(src, from)
+			step(unsafe.Add(dst, *index(dstOffsets, i)), s)
+			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
+		}
+	case dstOffsets == srcOffsets:
+		for i := range count {
+			at := *index(dstOffsets, i)
+			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
 	default:
 		for i := range count {
@@ -561,12 +1212,29 @@ func lorOne[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStrid
 			step(unsafe.Add(dst, to), unsafe.Add(src, from))
 		}
 	case dstOffsets == nil:
-		for i := 0; i < count; i, to = i+1, to+dstStride {
-			step(unsafe.Add(dst, to), unsafe.Add(src, *index(srcOffsets, i)))
+		for i := range count & 1 {
+			step(dst, unsafe.Add(src, *index(srcOffsets, i)))
+			to = dstStride
+		}
+		for i := count & 1; i < count; i, to = i+2, to+2*dstStride {
+			d := unsafe.Add(dst, to)
+			step(d, unsafe.Add(src, *index(srcOffsets, i)))
+			step(unsafe.Add(d, dstStride), unsafe.Add(src, *index(srcOffsets, i+1)))
 		}
 	case srcOffsets == nil:
-		for i := 0; i < count; i, from = i+1, from+srcStride {
-			step(unsafe.Add(dst, *index(dstOffsets, i)), unsafe.Add(src, from))
+		for i := range count & 1 {
+			step(unsafe.Add(dst, *index(dstOffsets, i)), src)
+			from = srcStride
+		}
+		for i := count & 1; i < count; i, from = i+2, from+2*srcStride {
+			s := unsafe.Add(src, from)
+			step(unsafe.Add(dst, *index(dstOffsets, i)), s)
+			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
+		}
+	case dstOffsets == srcOffsets:
+		for i := range count {
+			at := *index(dstOffsets, i)
+			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
 	default:
 		for i := range count {
@@ -575,13 +1243,22 @@ func lorOne[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStrid
 	}
 }
 
-// lorMany reduces blocks of any number of elements.
-func lorMany[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int) {
+// lorFew reduces blocks of two or three elements.
+func lorFew[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int) {
 	step := func(d, s unsafe.Pointer) {
-		for at := 0; at < size; at += int(unsafe.Sizeof(T(0))) {
-			a, b := (*T)(unsafe.Add(d, at)), (*T)(unsafe.Add(s, at))
+		{
+			a, b := (*T)(unsafe.Add(d, 0)), (*T)(unsafe.Add(s, 0))
 			*a = T(bit(*a|*b != 0))
 		}
+		{
+			a, b := (*T)(unsafe.Add(d, unsafe.Sizeof(T(0)))), (*T)(unsafe.Add(s, unsafe.Sizeof(T(0))))
+			*a = T(bit(*a|*b != 0))
+		}
+		if size > 2*int(unsafe.Sizeof(T(0))) {
+			a, b := (*T)(unsafe.Add(d, 2*unsafe.Sizeof(T(0)))), (*T)(unsafe.Add(s, 2*unsafe.Sizeof(T(0))))
+			*a = T(bit(*a|*b != 0))
+		}
+
 	}
 	to, from := 0, 0
 	switch {
@@ -598,12 +1275,84 @@ func lorMany[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStri
 			step(unsafe.Add(dst, to), unsafe.Add(src, from))
 		}
 	case dstOffsets == nil:
-		for i := 0; i < count; i, to = i+1, to+dstStride {
-			step(unsafe.Add(dst, to), unsafe.Add(src, *index(srcOffsets, i)))
+		for i := range count & 1 {
+			step(dst, unsafe.Add(src, *index(srcOffsets, i)))
+			to = dstStride
+		}
+		for i := count & 1; i < count; i, to = i+2, to+2*dstStride {
+			d := unsafe.Add(dst, to)
+			step(d, unsafe.Add(src, *index(srcOffsets, i)))
+			step(unsafe.Add(d, dstStride), unsafe.Add(src, *index(srcOffsets, i+1)))
 		}
 	case srcOffsets == nil:
-		for i := 0; i < count; i, from = i+1, from+srcStride {
-			step(unsafe.Add(dst, *index(dstOffsets, i)), unsafe.Add(src, from))
+		for i := range count & 1 {
+			step(unsafe.Add(dst, *index(dstOffsets, i)), src)
+			from = srcStride
+		}
+		for i := count & 1; i < count; i, from = i+2, from+2*srcStride {
+			s := unsafe.Add(src, from)
+			step(unsafe.Add(dst, *index(dstOffsets, i)), s)
+			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
+		}
+	case dstOffsets == srcOffsets:
+		for i := range count {
+			at := *index(dstOffsets, i)
+			step(unsafe.Add(dst, at), unsafe.Add(src, at))
+		}
+	default:
+		for i := range count {
+			step(unsafe.Add(dst, *index(dstOffsets, i)), unsafe.Add(src, *index(srcOffsets, i)))
+		}
+	}
+}
+
+// lorMany reduces blocks of any number of elements.
+func lorMany[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int) {
+	step := func(d, s unsafe.Pointer) {
+		for at := 0; at < size; at += int(unsafe.Sizeof(T(0))) {
+			a, b := (*T)(unsafe.Add(d, at)), (*T)(unsafe.Add(s, at))
+			*a = T(bit(*a|*b != 0))
+		}
+
+	}
+	to, from := 0, 0
+	switch {
+	case dstOffsets == nil && srcOffsets == nil:
+		for ; count >= 4; count, to, from = count-4, to+4*dstStride, from+4*srcStride {
+			d, s := unsafe.Add(dst, to), unsafe.Add(src, from)
+			step(d, s)
+			step(unsafe.Add(d, dstStride), unsafe.Add(s, srcStride))
+			d, s = unsafe.Add(d, 2*dstStride), unsafe.Add(s, 2*srcStride)
+			step(d, s)
+			step(unsafe.Add(d, dstStride), unsafe.Add(s, srcStride))
+		}
+		for ; count > 0; count, to, from = count-1, to+dstStride, from+srcStride {
+			step(unsafe.Add(dst, to), unsafe.Add(src, from))
+		}
+	case dstOffsets == nil:
+		for i := range count & 1 {
+			step(dst, unsafe.Add(src, *index(srcOffsets, i)))
+			to = dstStride
+		}
+		for i := count & 1; i < count; i, to = i+2, to+2*dstStride {
+			d := unsafe.Add(dst, to)
+			step(d, unsafe.Add(src, *index(srcOffsets, i)))
+			step(unsafe.Add(d, dstStride), unsafe.Add(src, *index(srcOffsets, i+1)))
+		}
+	case srcOffsets == nil:
+		for i := range count & 1 {
+			step(unsafe.Add(dst, *index(dstOffsets, i)), src)
+			from = srcStride
+		}
+		for i := count & 1; i < count; i, from = i+2, from+2*srcStride {
+			s := unsafe.Add(src, from)
+			step(unsafe.Add(dst, *index(dstOffsets, i)), s)
+			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
+		}
+	case dstOffsets == srcOffsets:
+		for i := range count {
+			at := *index(dstOffsets, i)
+			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
 	default:
 		for i := range count {
@@ -633,12 +1382,29 @@ func lxorOne[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStri
 			step(unsafe.Add(dst, to), unsafe.Add(src, from))
 		}
 	case dstOffsets == nil:
-		for i := 0; i < count; i, to = i+1, to+dstStride {
-			step(unsafe.Add(dst, to), unsafe.Add(src, *index(srcOffsets, i)))
+		for i := range count & 1 {
+			step(dst, unsafe.Add(src, *index(srcOffsets, i)))
+			to = dstStride
+		}
+		for i := count & 1; i < count; i, to = i+2, to+2*dstStride {
+			d := unsafe.Add(dst, to)
+			step(d, unsafe.Add(src, *index(srcOffsets, i)))
+			step(unsafe.Add(d, dstStride), unsafe.Add(src, *index(srcOffsets, i+1)))
 		}
 	case srcOffsets == nil:
-		for i := 0; i < count; i, from = i+1, from+srcStride {
-			step(unsafe.Add(dst, *index(dstOffsets, i)), unsafe.Add(src, from))
+		for i := range count & 1 {
+			step(unsafe.Add(dst, *index(dstOffsets, i)), src)
+			from = srcStride
+		}
+		for i := count & 1; i < count; i, from = i+2, from+2*srcStride {
+			s := unsafe.Add(src, from)
+			step(unsafe.Add(dst, *index(dstOffsets, i)), s)
+			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
+		}
+	case dstOffsets == srcOffsets:
+		for i := range count {
+			at := *index(dstOffsets, i)
+			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
 	default:
 		for i := range count {
@@ -647,13 +1413,22 @@ func lxorOne[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStri
 	}
 }
 
-// lxorMany reduces blocks of any number of elements.
-func lxorMany[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int) {
+// lxorFew reduces blocks of two or three elements.
+func lxorFew[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int) {
 	step := func(d, s unsafe.Pointer) {
-		for at := 0; at < size; at += int(unsafe.Sizeof(T(0))) {
-			a, b := (*T)(unsafe.Add(d, at)), (*T)(unsafe.Add(s, at))
+		{
+			a, b := (*T)(unsafe.Add(d, 0)), (*T)(unsafe.Add(s, 0))
 			*a = T(bit(*a != 0) ^ bit(*b != 0))
 		}
+		{
+			a, b := (*T)(unsafe.Add(d, unsafe.Sizeof(T(0)))), (*T)(unsafe.Add(s, unsafe.Sizeof(T(0))))
+			*a = T(bit(*a != 0) ^ bit(*b != 0))
+		}
+		if size > 2*int(unsafe.Sizeof(T(0))) {
+			a, b := (*T)(unsafe.Add(d, 2*unsafe.Sizeof(T(0)))), (*T)(unsafe.Add(s, 2*unsafe.Sizeof(T(0))))
+			*a = T(bit(*a != 0) ^ bit(*b != 0))
+		}
+
 	}
 	to, from := 0, 0
 	switch {
@@ -670,12 +1445,84 @@ func lxorMany[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStr
 			step(unsafe.Add(dst, to), unsafe.Add(src, from))
 		}
 	case dstOffsets == nil:
-		for i := 0; i < count; i, to = i+1, to+dstStride {
-			step(unsafe.Add(dst, to), unsafe.Add(src, *index(srcOffsets, i)))
+		for i := range count & 1 {
+			step(dst, unsafe.Add(src, *index(srcOffsets, i)))
+			to = dstStride
+		}
+		for i := count & 1; i < count; i, to = i+2, to+2*dstStride {
+			d := unsafe.Add(dst, to)
+			step(d, unsafe.Add(src, *index(srcOffsets, i)))
+			step(unsafe.Add(d, dstStride), unsafe.Add(src, *index(srcOffsets, i+1)))
 		}
 	case srcOffsets == nil:
-		for i := 0; i < count; i, from = i+1, from+srcStride {
-			step(unsafe.Add(dst, *index(dstOffsets, i)), unsafe.Add(src, from))
+		for i := range count & 1 {
+			step(unsafe.Add(dst, *index(dstOffsets, i)), src)
+			from = srcStride
+		}
+		for i := count & 1; i < count; i, from = i+2, from+2*srcStride {
+			s := unsafe.Add(src, from)
+			step(unsafe.Add(dst, *index(dstOffsets, i)), s)
+			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
+		}
+	case dstOffsets == srcOffsets:
+		for i := range count {
+			at := *index(dstOffsets, i)
+			step(unsafe.Add(dst, at), unsafe.Add(src, at))
+		}
+	default:
+		for i := range count {
+			step(unsafe.Add(dst, *index(dstOffsets, i)), unsafe.Add(src, *index(srcOffsets, i)))
+		}
+	}
+}
+
+// lxorMany reduces blocks of any number of elements.
+func lxorMany[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int) {
+	step := func(d, s unsafe.Pointer) {
+		for at := 0; at < size; at += int(unsafe.Sizeof(T(0))) {
+			a, b := (*T)(unsafe.Add(d, at)), (*T)(unsafe.Add(s, at))
+			*a = T(bit(*a != 0) ^ bit(*b != 0))
+		}
+
+	}
+	to, from := 0, 0
+	switch {
+	case dstOffsets == nil && srcOffsets == nil:
+		for ; count >= 4; count, to, from = count-4, to+4*dstStride, from+4*srcStride {
+			d, s := unsafe.Add(dst, to), unsafe.Add(src, from)
+			step(d, s)
+			step(unsafe.Add(d, dstStride), unsafe.Add(s, srcStride))
+			d, s = unsafe.Add(d, 2*dstStride), unsafe.Add(s, 2*srcStride)
+			step(d, s)
+			step(unsafe.Add(d, dstStride), unsafe.Add(s, srcStride))
+		}
+		for ; count > 0; count, to, from = count-1, to+dstStride, from+srcStride {
+			step(unsafe.Add(dst, to), unsafe.Add(src, from))
+		}
+	case dstOffsets == nil:
+		for i := range count & 1 {
+			step(dst, unsafe.Add(src, *index(srcOffsets, i)))
+			to = dstStride
+		}
+		for i := count & 1; i < count; i, to = i+2, to+2*dstStride {
+			d := unsafe.Add(dst, to)
+			step(d, unsafe.Add(src, *index(srcOffsets, i)))
+			step(unsafe.Add(d, dstStride), unsafe.Add(src, *index(srcOffsets, i+1)))
+		}
+	case srcOffsets == nil:
+		for i := range count & 1 {
+			step(unsafe.Add(dst, *index(dstOffsets, i)), src)
+			from = srcStride
+		}
+		for i := count & 1; i < count; i, from = i+2, from+2*srcStride {
+			s := unsafe.Add(src, from)
+			step(unsafe.Add(dst, *index(dstOffsets, i)), s)
+			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
+		}
+	case dstOffsets == srcOffsets:
+		for i := range count {
+			at := *index(dstOffsets, i)
+			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
 	default:
 		for i := range count {
@@ -705,12 +1552,29 @@ func bandOne[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStri
 			step(unsafe.Add(dst, to), unsafe.Add(src, from))
 		}
 	case dstOffsets == nil:
-		for i := 0; i < count; i, to = i+1, to+dstStride {
-			step(unsafe.Add(dst, to), unsafe.Add(src, *index(srcOffsets, i)))
+		for i := range count & 1 {
+			step(dst, unsafe.Add(src, *index(srcOffsets, i)))
+			to = dstStride
+		}
+		for i := count & 1; i < count; i, to = i+2, to+2*dstStride {
+			d := unsafe.Add(dst, to)
+			step(d, unsafe.Add(src, *index(srcOffsets, i)))
+			step(unsafe.Add(d, dstStride), unsafe.Add(src, *index(srcOffsets, i+1)))
 		}
 	case srcOffsets == nil:
-		for i := 0; i < count; i, from = i+1, from+srcStride {
-			step(unsafe.Add(dst, *index(dstOffsets, i)), unsafe.Add(src, from))
+		for i := range count & 1 {
+			step(unsafe.Add(dst, *index(dstOffsets, i)), src)
+			from = srcStride
+		}
+		for i := count & 1; i < count; i, from = i+2, from+2*srcStride {
+			s := unsafe.Add(src, from)
+			step(unsafe.Add(dst, *index(dstOffsets, i)), s)
+			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
+		}
+	case dstOffsets == srcOffsets:
+		for i := range count {
+			at := *index(dstOffsets, i)
+			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
 	default:
 		for i := range count {
@@ -719,13 +1583,22 @@ func bandOne[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStri
 	}
 }
 
-// bandMany reduces blocks of any number of elements.
-func bandMany[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int) {
+// bandFew reduces blocks of two or three elements.
+func bandFew[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int) {
 	step := func(d, s unsafe.Pointer) {
-		for at := 0; at < size; at += int(unsafe.Sizeof(T(0))) {
-			a, b := (*T)(unsafe.Add(d, at)), (*T)(unsafe.Add(s, at))
+		{
+			a, b := (*T)(unsafe.Add(d, 0)), (*T)(unsafe.Add(s, 0))
 			*a = *a & *b
 		}
+		{
+			a, b := (*T)(unsafe.Add(d, unsafe.Sizeof(T(0)))), (*T)(unsafe.Add(s, unsafe.Sizeof(T(0))))
+			*a = *a & *b
+		}
+		if size > 2*int(unsafe.Sizeof(T(0))) {
+			a, b := (*T)(unsafe.Add(d, 2*unsafe.Sizeof(T(0)))), (*T)(unsafe.Add(s, 2*unsafe.Sizeof(T(0))))
+			*a = *a & *b
+		}
+
 	}
 	to, from := 0, 0
 	switch {
@@ -742,12 +1615,84 @@ func bandMany[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStr
 			step(unsafe.Add(dst, to), unsafe.Add(src, from))
 		}
 	case dstOffsets == nil:
-		for i := 0; i < count; i, to = i+1, to+dstStride {
-			step(unsafe.Add(dst, to), unsafe.Add(src, *index(srcOffsets, i)))
+		for i := range count & 1 {
+			step(dst, unsafe.Add(src, *index(srcOffsets, i)))
+			to = dstStride
+		}
+		for i := count & 1; i < count; i, to = i+2, to+2*dstStride {
+			d := unsafe.Add(dst, to)
+			step(d, unsafe.Add(src, *index(srcOffsets, i)))
+			step(unsafe.Add(d, dstStride), unsafe.Add(src, *index(srcOffsets, i+1)))
 		}
 	case srcOffsets == nil:
-		for i := 0; i < count; i, from = i+1, from+srcStride {
-			step(unsafe.Add(dst, *index(dstOffsets, i)), unsafe.Add(src, from))
+		for i := range count & 1 {
+			step(unsafe.Add(dst, *index(dstOffsets, i)), src)
+			from = srcStride
+		}
+		for i := count & 1; i < count; i, from = i+2, from+2*srcStride {
+			s := unsafe.Add(src, from)
+			step(unsafe.Add(dst, *index(dstOffsets, i)), s)
+			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
+		}
+	case dstOffsets == srcOffsets:
+		for i := range count {
+			at := *index(dstOffsets, i)
+			step(unsafe.Add(dst, at), unsafe.Add(src, at))
+		}
+	default:
+		for i := range count {
+			step(unsafe.Add(dst, *index(dstOffsets, i)), unsafe.Add(src, *index(srcOffsets, i)))
+		}
+	}
+}
+
+// bandMany reduces blocks of any number of elements.
+func bandMany[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int) {
+	step := func(d, s unsafe.Pointer) {
+		for at := 0; at < size; at += int(unsafe.Sizeof(T(0))) {
+			a, b := (*T)(unsafe.Add(d, at)), (*T)(unsafe.Add(s, at))
+			*a = *a & *b
+		}
+
+	}
+	to, from := 0, 0
+	switch {
+	case dstOffsets == nil && srcOffsets == nil:
+		for ; count >= 4; count, to, from = count-4, to+4*dstStride, from+4*srcStride {
+			d, s := unsafe.Add(dst, to), unsafe.Add(src, from)
+			step(d, s)
+			step(unsafe.Add(d, dstStride), unsafe.Add(s, srcStride))
+			d, s = unsafe.Add(d, 2*dstStride), unsafe.Add(s, 2*srcStride)
+			step(d, s)
+			step(unsafe.Add(d, dstStride), unsafe.Add(s, srcStride))
+		}
+		for ; count > 0; count, to, from = count-1, to+dstStride, from+srcStride {
+			step(unsafe.Add(dst, to), unsafe.Add(src, from))
+		}
+	case dstOffsets == nil:
+		for i := range count & 1 {
+			step(dst, unsafe.Add(src, *index(srcOffsets, i)))
+			to = dstStride
+		}
+		for i := count & 1; i < count; i, to = i+2, to+2*dstStride {
+			d := unsafe.Add(dst, to)
+			step(d, unsafe.Add(src, *index(srcOffsets, i)))
+			step(unsafe.Add(d, dstStride), unsafe.Add(src, *index(srcOffsets, i+1)))
+		}
+	case srcOffsets == nil:
+		for i := range count & 1 {
+			step(unsafe.Add(dst, *index(dstOffsets, i)), src)
+			from = srcStride
+		}
+		for i := count & 1; i < count; i, from = i+2, from+2*srcStride {
+			s := unsafe.Add(src, from)
+			step(unsafe.Add(dst, *index(dstOffsets, i)), s)
+			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
+		}
+	case dstOffsets == srcOffsets:
+		for i := range count {
+			at := *index(dstOffsets, i)
+			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
 	default:
 		for i := range count {
@@ -777,12 +1722,29 @@ func borOne[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStrid
 			step(unsafe.Add(dst, to), unsafe.Add(src, from))
 		}
 	case dstOffsets == nil:
-		for i := 0; i < count; i, to = i+1, to+dstStride {
-			step(unsafe.Add(dst, to), unsafe.Add(src, *index(srcOffsets, i)))
+		for i := range count & 1 {
+			step(dst, unsafe.Add(src, *index(srcOffsets, i)))
+			to = dstStride
+		}
+		for i := count & 1; i < count; i, to = i+2, to+2*dstStride {
+			d := unsafe.Add(dst, to)
+			step(d, unsafe.Add(src, *index(srcOffsets, i)))
+			step(unsafe.Add(d, dstStride), unsafe.Add(src, *index(srcOffsets, i+1)))
 		}
 	case srcOffsets == nil:
-		for i := 0; i < count; i, from = i+1, from+srcStride {
-			step(unsafe.Add(dst, *index(dstOffsets, i)), unsafe.Add(src, from))
+		for i := range count & 1 {
+			step(unsafe.Add(dst, *index(dstOffsets, i)), src)
+			from = srcStride
+		}
+		for i := count & 1; i < count; i, from = i+2, from+2*srcStride {
+			s := unsafe.Add(src, from)
+			step(unsafe.Add(dst, *index(dstOffsets, i)), s)
+			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
+		}
+	case dstOffsets == srcOffsets:
+		for i := range count {
+			at := *index(dstOffsets, i)
+			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
 	default:
 		for i := range count {
@@ -791,13 +1753,22 @@ func borOne[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStrid
 	}
 }
 
-// borMany reduces blocks of any number of elements.
-func borMany[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int) {
+// borFew reduces blocks of two or three elements.
+func borFew[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int) {
 	step := func(d, s unsafe.Pointer) {
-		for at := 0; at < size; at += int(unsafe.Sizeof(T(0))) {
-			a, b := (*T)(unsafe.Add(d, at)), (*T)(unsafe.Add(s, at))
+		{
+			a, b := (*T)(unsafe.Add(d, 0)), (*T)(unsafe.Add(s, 0))
 			*a = *a | *b
 		}
+		{
+			a, b := (*T)(unsafe.Add(d, unsafe.Sizeof(T(0)))), (*T)(unsafe.Add(s, unsafe.Sizeof(T(0))))
+			*a = *a | *b
+		}
+		if size > 2*int(unsafe.Sizeof(T(0))) {
+			a, b := (*T)(unsafe.Add(d, 2*unsafe.Sizeof(T(0)))), (*T)(unsafe.Add(s, 2*unsafe.Sizeof(T(0))))
+			*a = *a | *b
+		}
+
 	}
 	to, from := 0, 0
 	switch {
@@ -814,12 +1785,84 @@ func borMany[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStri
 			step(unsafe.Add(dst, to), unsafe.Add(src, from))
 		}
 	case dstOffsets == nil:
-		for i := 0; i < count; i, to = i+1, to+dstStride {
-			step(unsafe.Add(dst, to), unsafe.Add(src, *index(srcOffsets, i)))
+		for i := range count & 1 {
+			step(dst, unsafe.Add(src, *index(srcOffsets, i)))
+			to = dstStride
+		}
+		for i := count & 1; i < count; i, to = i+2, to+2*dstStride {
+			d := unsafe.Add(dst, to)
+			step(d, unsafe.Add(src, *index(srcOffsets, i)))
+			step(unsafe.Add(d, dstStride), unsafe.Add(src, *index(srcOffsets, i+1)))
 		}
 	case srcOffsets == nil:
-		for i := 0; i < count; i, from = i+1, from+srcStride {
-			step(unsafe.Add(dst, *index(dstOffsets, i)), unsafe.Add(src, from))
+		for i := range count & 1 {
+			step(unsafe.Add(dst, *index(dstOffsets, i)), src)
+			from = srcStride
+		}
+		for i := count & 1; i < count; i, from = i+2, from+2*srcStride {
+			s := unsafe.Add(src, from)
+			step(unsafe.Add(dst, *index(dstOffsets, i)), s)
+			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
+		}
+	case dstOffsets == srcOffsets:
+		for i := range count {
+			at := *index(dstOffsets, i)
+			step(unsafe.Add(dst, at), unsafe.Add(src, at))
+		}
+	default:
+		for i := range count {
+			step(unsafe.Add(dst, *index(dstOffsets, i)), unsafe.Add(src, *index(srcOffsets, i)))
+		}
+	}
+}
+
+// borMany reduces blocks of any number of elements.
+func borMany[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int) {
+	step := func(d, s unsafe.Pointer) {
+		for at := 0; at < size; at += int(unsafe.Sizeof(T(0))) {
+			a, b := (*T)(unsafe.Add(d, at)), (*T)(unsafe.Add(s, at))
+			*a = *a | *b
+		}
+
+	}
+	to, from := 0, 0
+	switch {
+	case dstOffsets == nil && srcOffsets == nil:
+		for ; count >= 4; count, to, from = count-4, to+4*dstStride, from+4*srcStride {
+			d, s := unsafe.Add(dst, to), unsafe.Add(src, from)
+			step(d, s)
+			step(unsafe.Add(d, dstStride), unsafe.Add(s, srcStride))
+			d, s = unsafe.Add(d, 2*dstStride), unsafe.Add(s, 2*srcStride)
+			step(d, s)
+			step(unsafe.Add(d, dstStride), unsafe.Add(s, srcStride))
+		}
+		for ; count > 0; count, to, from = count-1, to+dstStride, from+srcStride {
+			step(unsafe.Add(dst, to), unsafe.Add(src, from))
+		}
+	case dstOffsets == nil:
+		for i := range count & 1 {
+			step(dst, unsafe.Add(src, *index(srcOffsets, i)))
+			to = dstStride
+		}
+		for i := count & 1; i < count; i, to = i+2, to+2*dstStride {
+			d := unsafe.Add(dst, to)
+			step(d, unsafe.Add(src, *index(srcOffsets, i)))
+			step(unsafe.Add(d, dstStride), unsafe.Add(src, *index(srcOffsets, i+1)))
+		}
+	case srcOffsets == nil:
+		for i := range count & 1 {
+			step(unsafe.Add(dst, *index(dstOffsets, i)), src)
+			from = srcStride
+		}
+		for i := count & 1; i < count; i, from = i+2, from+2*srcStride {
+			s := unsafe.Add(src, from)
+			step(unsafe.Add(dst, *index(dstOffsets, i)), s)
+			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
+		}
+	case dstOffsets == srcOffsets:
+		for i := range count {
+			at := *index(dstOffsets, i)
+			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
 	default:
 		for i := range count {
@@ -849,12 +1892,29 @@ func bxorOne[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStri
 			step(unsafe.Add(dst, to), unsafe.Add(src, from))
 		}
 	case dstOffsets == nil:
-		for i := 0; i < count; i, to = i+1, to+dstStride {
-			step(unsafe.Add(dst, to), unsafe.Add(src, *index(srcOffsets, i)))
+		for i := range count & 1 {
+			step(dst, unsafe.Add(src, *index(srcOffsets, i)))
+			to = dstStride
+		}
+		for i := count & 1; i < count; i, to = i+2, to+2*dstStride {
+			d := unsafe.Add(dst, to)
+			step(d, unsafe.Add(src, *index(srcOffsets, i)))
+			step(unsafe.Add(d, dstStride), unsafe.Add(src, *index(srcOffsets, i+1)))
 		}
 	case srcOffsets == nil:
-		for i := 0; i < count; i, from = i+1, from+srcStride {
-			step(unsafe.Add(dst, *index(dstOffsets, i)), unsafe.Add(src, from))
+		for i := range count & 1 {
+			step(unsafe.Add(dst, *index(dstOffsets, i)), src)
+			from = srcStride
+		}
+		for i := count & 1; i < count; i, from = i+2, from+2*srcStride {
+			s := unsafe.Add(src, from)
+			step(unsafe.Add(dst, *index(dstOffsets, i)), s)
+			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
+		}
+	case dstOffsets == srcOffsets:
+		for i := range count {
+			at := *index(dstOffsets, i)
+			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
 	default:
 		for i := range count {
@@ -863,13 +1923,22 @@ func bxorOne[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStri
 	}
 }
 
-// bxorMany reduces blocks of any number of elements.
-func bxorMany[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int) {
+// bxorFew reduces blocks of two or three elements.
+func bxorFew[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int) {
 	step := func(d, s unsafe.Pointer) {
-		for at := 0; at < size; at += int(unsafe.Sizeof(T(0))) {
-			a, b := (*T)(unsafe.Add(d, at)), (*T)(unsafe.Add(s, at))
+		{
+			a, b := (*T)(unsafe.Add(d, 0)), (*T)(unsafe.Add(s, 0))
 			*a = *a ^ *b
 		}
+		{
+			a, b := (*T)(unsafe.Add(d, unsafe.Sizeof(T(0)))), (*T)(unsafe.Add(s, unsafe.Sizeof(T(0))))
+			*a = *a ^ *b
+		}
+		if size > 2*int(unsafe.Sizeof(T(0))) {
+			a, b := (*T)(unsafe.Add(d, 2*unsafe.Sizeof(T(0)))), (*T)(unsafe.Add(s, 2*unsafe.Sizeof(T(0))))
+			*a = *a ^ *b
+		}
+
 	}
 	to, from := 0, 0
 	switch {
@@ -886,12 +1955,84 @@ func bxorMany[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStr
 			step(unsafe.Add(dst, to), unsafe.Add(src, from))
 		}
 	case dstOffsets == nil:
-		for i := 0; i < count; i, to = i+1, to+dstStride {
-			step(unsafe.Add(dst, to), unsafe.Add(src, *index(srcOffsets, i)))
+		for i := range count & 1 {
+			step(dst, unsafe.Add(src, *index(srcOffsets, i)))
+			to = dstStride
+		}
+		for i := count & 1; i < count; i, to = i+2, to+2*dstStride {
+			d := unsafe.Add(dst, to)
+			step(d, unsafe.Add(src, *index(srcOffsets, i)))
+			step(unsafe.Add(d, dstStride), unsafe.Add(src, *index(srcOffsets, i+1)))
 		}
 	case srcOffsets == nil:
-		for i := 0; i < count; i, from = i+1, from+srcStride {
-			step(unsafe.Add(dst, *index(dstOffsets, i)), unsafe.Add(src, from))
+		for i := range count & 1 {
+			step(unsafe.Add(dst, *index(dstOffsets, i)), src)
+			from = srcStride
+		}
+		for i := count & 1; i < count; i, from = i+2, from+2*srcStride {
+			s := unsafe.Add(src, from)
+			step(unsafe.Add(dst, *index(dstOffsets, i)), s)
+			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
+		}
+	case dstOffsets == srcOffsets:
+		for i := range count {
+			at := *index(dstOffsets, i)
+			step(unsafe.Add(dst, at), unsafe.Add(src, at))
+		}
+	default:
+		for i := range count {
+			step(unsafe.Add(dst, *index(dstOffsets, i)), unsafe.Add(src, *index(srcOffsets, i)))
+		}
+	}
+}
+
+// bxorMany reduces blocks of any number of elements.
+func bxorMany[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int) {
+	step := func(d, s unsafe.Pointer) {
+		for at := 0; at < size; at += int(unsafe.Sizeof(T(0))) {
+			a, b := (*T)(unsafe.Add(d, at)), (*T)(unsafe.Add(s, at))
+			*a = *a ^ *b
+		}
+
+	}
+	to, from := 0, 0
+	switch {
+	case dstOffsets == nil && srcOffsets == nil:
+		for ; count >= 4; count, to, from = count-4, to+4*dstStride, from+4*srcStride {
+			d, s := unsafe.Add(dst, to), unsafe.Add(src, from)
+			step(d, s)
+			step(unsafe.Add(d, dstStride), unsafe.Add(s, srcStride))
+			d, s = unsafe.Add(d, 2*dstStride), unsafe.Add(s, 2*srcStride)
+			step(d, s)
+			step(unsafe.Add(d, dstStride), unsafe.Add(s, srcStride))
+		}
+		for ; count > 0; count, to, from = count-1, to+dstStride, from+srcStride {
+			step(unsafe.Add(dst, to), unsafe.Add(src, from))
+		}
+	case dstOffsets == nil:
+		for i := range count & 1 {
+			step(dst, unsafe.Add(src, *index(srcOffsets, i)))
+			to = dstStride
+		}
+		for i := count & 1; i < count; i, to = i+2, to+2*dstStride {
+			d := unsafe.Add(dst, to)
+			step(d, unsafe.Add(src, *index(srcOffsets, i)))
+			step(unsafe.Add(d, dstStride), unsafe.Add(src, *index(srcOffsets, i+1)))
+		}
+	case srcOffsets == nil:
+		for i := range count & 1 {
+			step(unsafe.Add(dst, *index(dstOffsets, i)), src)
+			from = srcStride
+		}
+		for i := count & 1; i < count; i, from = i+2, from+2*srcStride {
+			s := unsafe.Add(src, from)
+			step(unsafe.Add(dst, *index(dstOffsets, i)), s)
+			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
+		}
+	case dstOffsets == srcOffsets:
+		for i := range count {
+			at := *index(dstOffsets, i)
+			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
 	default:
 		for i := range count {

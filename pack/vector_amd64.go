@@ -17,6 +17,8 @@ const (
 	avx512
 )
 
+func (set instructionSet) String() string { return [...]string{"Go", "AVX2", "AVX-512"}[set] }
+
 // instructionSets lists those that this machine can run, the best last.
 func instructionSets() []instructionSet {
 	switch x := &cpu.X86; {
@@ -36,21 +38,13 @@ func (set instructionSet) install() []reduction {
 	}
 	copyBlocks, reductions := copyBlocksAVX2, reductionsAVX2
 	if set == avx512 {
-		copyBlocks, reductions, directMove = copyBlocksAVX512, reductionsAVX512, loopMove
+		copyBlocks, reductions = copyBlocksAVX512, reductionsAVX512
+		copier.list, directMove = copyListAVX512, loopMove
 	}
 	for size := vectorBytes + 1; size < len(copyKernels); size++ {
 		copyKernels[size] = copyBlocks
 	}
 	return reductions
-}
-
-// copyList copies count blocks whose sizes are the steps of starts, if the
-// machine has a kernel for it.
-func copyList(dst, src unsafe.Pointer, starts *int, count int, dstOffsets, srcOffsets *int, dstBias, srcBias int) bool {
-	if active == avx512 {
-		copyListAVX512(dst, src, starts, count, dstOffsets, srcOffsets, dstBias, srcBias)
-	}
-	return active == avx512
 }
 
 // permuteRecords copies the fields of count records with one shuffle each, if
@@ -82,18 +76,15 @@ func permuteRecords(dst, src rows, fields []field, count int) bool {
 	dst, src = dst.shift(dstLo), src.shift(srcLo)
 	const step = sliceBytes / 64
 	for i := 0; i < count; i += step {
-		permuteSlice(dst.from(i), src.from(i), min(step, count-i), span, dstMask, srcMask, &order)
+		to, from := dst.from(i), src.from(i)
+		if n := min(step, count-i); span <= 32 {
+			permute32AVX512(to.first, from.first, n, to.stride, from.stride, to.offsets, from.offsets, dstMask, srcMask, &order)
+		} else {
+			permute64AVX512(to.first, from.first, n, to.stride, from.stride, to.offsets, from.offsets, dstMask, srcMask, &order)
+		}
+		checkpoint()
 	}
 	return true
-}
-
-//go:noinline
-func permuteSlice(dst, src rows, count, span int, dstMask, srcMask uint64, order *[64]byte) {
-	if span <= 32 {
-		permute32AVX512(dst.first, src.first, count, dst.stride, src.stride, dst.offsets, src.offsets, dstMask, srcMask, order)
-	} else {
-		permute64AVX512(dst.first, src.first, count, dst.stride, src.stride, dst.offsets, src.offsets, dstMask, srcMask, order)
-	}
 }
 
 var transposeKernels = [...]func(dst, src unsafe.Pointer, count, dstStride, srcStride int){
@@ -113,6 +104,7 @@ func transposeVectors(dst, src grid, size, height, width int) (rowsDone, colsDon
 	for col := 0; col < width; col += band {
 		for row := 0; row < height; row += n {
 			transposeKernels[size](dst.from(row, col).first, src.from(row, col).first, min(band, width-col)/n, dst.rowStride, src.colStride)
+			checkpoint()
 		}
 	}
 	return height, width

@@ -10,6 +10,8 @@ const (
 	neon
 )
 
+func (set instructionSet) String() string { return [...]string{"Go", "NEON"}[set] }
+
 // instructionSets lists those that this machine can run, the best last.
 func instructionSets() []instructionSet { return []instructionSet{plainGo, neon} }
 

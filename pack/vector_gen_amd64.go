@@ -785,7 +785,7 @@ func copyAVX512(dst, src unsafe.Pointer, size int)
 func streamAVX512(dst, src unsafe.Pointer, size int)
 
 //go:noescape
-func moveLong(dst, src []byte)
+func moveLong(dst, src *byte, size int)
 
 //go:noescape
 func repMove(dst, src unsafe.Pointer, size int)

@@ -6,6 +6,8 @@ package pack
 // of whose accesses the race detector sees.
 type instructionSet uint8
 
+func (instructionSet) String() string { return "Go" }
+
 func instructionSets() []instructionSet { return []instructionSet{0} }
 
 func (instructionSet) install() []reduction { return nil }

@@ -24,17 +24,20 @@ type side struct {
 
 func (s side) skip(n int) side { return side{s.first, s.node, s.at + n} }
 
-// within returns s as a position in its part i, and the bytes left in that part.
+// within returns s as a position in its part i, and the bytes left in that
+// part. A contiguous stream is its own endless part.
 func (s side) within(i int) (_ side, left int) {
+	if s.node == nil {
+		return s, layout.MaxBytes
+	}
 	part := s.node.Part(i)
 	return side{unsafe.Add(s.first, part.Offset), part.Child, s.at - part.Start}, part.Start + part.Size - s.at
 }
 
-// enter is within for the part that holds s. A contiguous stream is its own
-// endless part.
+// enter is within for the part that holds s.
 func (s side) enter() (_ side, left int) {
 	if s.node == nil {
-		return s, layout.MaxBytes
+		return s.within(0)
 	}
 	return s.within(s.node.Find(s.at))
 }
@@ -69,8 +72,11 @@ func rowsOf(first unsafe.Pointer, node *layout.Node, unit int) rows {
 
 // rows is rowsOf for the parts from s on. It fails if s is inside a part.
 func (s side) rows(unit int) (_ rows, ok bool) {
-	if s.node == nil {
+	switch {
+	case s.node == nil:
 		return rows{unsafe.Add(s.first, s.at), unit, nil}, true
+	case s.at == 0:
+		return rowsOf(s.first, s.node, unit), true
 	}
 	return rowsOf(s.first, s.node, unit).from(s.at / unit), s.at%unit == 0
 }
@@ -177,7 +183,7 @@ func (o *operator) moveLists(dst, src side, n int) {
 	list := lead.node
 	starts := list.Table.Starts
 	i, end := list.Find(lead.at), list.Find(lead.at+n)
-	if list.Table.Children != nil || other.node != nil && !other.sameBlocks(lead, i, end) {
+	if other.node != nil && !other.sameParts(lead, i, end) {
 		o.moveUnlike(dst, src, n)
 		return
 	}
@@ -185,6 +191,14 @@ func (o *operator) moveLists(dst, src side, n int) {
 	if starts[i] != lead.at {
 		done = o.movePart(dst, src, n)
 		i++
+	}
+	if dst.hasChildren() || src.hasChildren() {
+		for ; i < end; i++ {
+			to, _ := dst.skip(done).within(i)
+			from, _ := src.skip(done).within(i)
+			o.move(to, from, starts[i+1]-starts[i])
+			done = starts[i+1] - lead.at
+		}
 	}
 	for i < end {
 		next := end
@@ -199,25 +213,31 @@ func (o *operator) moveLists(dst, src side, n int) {
 	}
 }
 
-// sameBlocks reports whether s is at lead's position, in a List whose parts
-// [i, end) are blocks of the same sizes as lead's.
-func (s side) sameBlocks(lead side, i, end int) bool {
+// sameParts reports whether s is at lead's position, in a List whose parts
+// [i, end) have the same sizes as lead's.
+func (s side) sameParts(lead side, i, end int) bool {
 	mine, theirs := s.node.Table, lead.node.Table
-	return s.at == lead.at && (mine == theirs ||
-		mine.Children == nil && end <= s.node.Count && slices.Equal(mine.Starts[i:end+1], theirs.Starts[i:end+1]))
+	return s.at == lead.at && (mine == theirs || end <= s.node.Count && slices.Equal(mine.Starts[i:end+1], theirs.Starts[i:end+1]))
 }
+
+// hasChildren reports whether s is a List with a part that is not a block.
+func (s side) hasChildren() bool { return s.node != nil && s.node.Table.Children != nil }
 
 // listBlocks applies o to blocks [i, end) of a list, at which both sides stand.
 func (o *operator) listBlocks(dst, src side, starts []int, i, end int) {
 	to, dstBias := dst.listOffsets(starts, i)
 	from, srcBias := src.listOffsets(starts, i)
-	if o == &copier && starts[end]-starts[i] < (end-i)*alignBytes &&
-		copyList(dst.first, src.first, &starts[i], end-i, &to[i], &from[i], dstBias, srcBias) {
+	longBlock := longPart
+	if o == &copier {
+		longBlock = alignBytes
+	}
+	if o.list != nil && starts[end]-starts[i] < (end-i)*longBlock {
+		o.list(dst.first, src.first, &starts[i], end-i, &to[i], &from[i], dstBias, srcBias)
 		return
 	}
 	for ; i < end; i++ {
 		d, s, size := unsafe.Add(dst.first, to[i]+dstBias), unsafe.Add(src.first, from[i]+srcBias), starts[i+1]-starts[i]
-		if o == &copier {
+		if o == &copier { // saves a call for each block
 			Move(bytesAt(d, size), bytesAt(s, size))
 		} else {
 			o.block(d, s, size)
@@ -237,8 +257,8 @@ func (s side) listOffsets(starts []int, i int) (offsets []int, bias int) {
 // moveUnlike is move for trees that do not line up. It takes the parts of the
 // coarser one in turn, or if those are short, goes through a small buffer.
 func (o *operator) moveUnlike(dst, src side, n int) {
-	switch dstPart, srcPart := dst.meanPart(), src.meanPart(); {
-	case dstPart != 0 && srcPart != 0 && max(dstPart, srcPart) < longPart:
+	switch dstPart, srcPart := dst.node.Size/dst.node.Count, src.node.Size/src.node.Count; {
+	case max(dstPart, srcPart) < longPart:
 		o.moveStaged(dst, src, n)
 	case dstPart >= srcPart:
 		for i, done := dst.node.Find(dst.at), 0; done < n; i++ {
@@ -253,13 +273,6 @@ func (o *operator) moveUnlike(dst, src side, n int) {
 			done += left
 		}
 	}
-}
-
-func (s side) meanPart() int {
-	if s.node == nil {
-		return 0
-	}
-	return s.node.Size / s.node.Count
 }
 
 //go:noinline
@@ -294,6 +307,10 @@ func (s side) grain() int {
 func (o *operator) reducePacked(dst, src side, n int) {
 	if dst.at%o.size != 0 || n%o.size != 0 {
 		panic(errElements)
+	}
+	if dst.node == nil && src.node == nil {
+		o.move(dst, src, n)
+		return
 	}
 	var buffer [stageBytes]byte
 	d, s := side{first: start(buffer[:])}, side{first: start(buffer[stageBytes/2:])}

@@ -43,6 +43,9 @@ func (s *Sample) String() string {
 	return fmt.Sprintf("%s(%s, %v)", s.Call.Name, strings.TrimSuffix(fmt.Sprint(s.Call.Args)[1:], "]"), s.Call.Types)
 }
 
+// GoString is String, for the logs of failed property tests.
+func (s *Sample) GoString() string { return s.String() }
+
 // Bytes returns the displacement of each byte of the packed stream.
 func (s *Sample) Bytes() []int {
 	var offsets []int

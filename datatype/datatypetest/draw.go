@@ -146,7 +146,7 @@ func (d drawer) step(length, unit int) int {
 
 func (d drawer) byteUnit() int {
 	if d.Portable {
-		return 8
+		return 16
 	}
 	return 1 << d.IntN(4)
 }

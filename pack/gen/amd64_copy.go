@@ -51,11 +51,13 @@ func (x x86) copyVectors(n, width int, dst, src, at reg.Register, disp int, stor
 	}
 }
 
-// copyLong copies at least four vectors. The loop's stores are aligned; the
-// first vector and the last four overlap them.
+// copyLong copies at least four vectors. All stores are aligned but the first
+// and the last, which overlap the others.
 func (x x86) copyLong(size, dst, src reg.Register, store func(reg.Register, operand.Mem)) {
 	at, last := x.GP64(), x.GP64()
-	x.LEAQ(mem(size, nil, -4*x.width), last)
+	x.LEAQ(mem(dst, size, -1-3*x.width), last)
+	x.ANDQ(operand.I32(-x.width), last)
+	x.SUBQ(dst, last)
 	x.MOVQ(dst, at)
 	x.NEGQ(at)
 	x.ANDQ(imm(x.width-1), at)
@@ -70,20 +72,16 @@ func (x x86) copyLong(size, dst, src reg.Register, store func(reg.Register, oper
 	x.CMPQ(at, last)
 	x.JB(to("loop"))
 	x.Label("last")
-	x.copyVectors(4, x.width, dst, src, last, 0, x.storeVector)
+	x.copyVectors(3, x.width, dst, src, last, 0, store)
+	x.copyVectors(1, x.width, dst, src, size, -x.width, x.storeVector)
 }
 
 // move is the entry for slices of more than 256 bytes. It copies at once those
 // that are distinct and no longer than directMove, and leaves the others to Go.
 func (x x86) move() {
-	x.function("moveLong", "dst, src []byte")
-	size, dst, src, apart := x.GP64(), x.GP64(), x.GP64(), x.GP64()
-	x.Load(x.Param("dst").Base(), dst)
-	x.Load(x.Param("src").Base(), src)
-	x.Load(x.Param("dst").Len(), size)
+	x.function("moveLong", "dst, src *byte, size int")
+	size, dst, src, apart := x.arg("size"), x.arg("dst"), x.arg("src"), x.GP64()
 	x.CMPQ(size, operand.NewDataAddr(operand.Symbol{Name: "·directMove"}, 0))
-	x.JA(to("other"))
-	x.CMPQ(size, x.Load(x.Param("src").Len(), x.GP64()))
 	x.JA(to("other"))
 	x.CMPQ(size, imm(512))
 	x.JA(to("long"))
@@ -146,7 +144,7 @@ func (x x86) copyBlocks() {
 // copyList copies blocks of unlike sizes. A mask, not a branch, handles any
 // size up to a vector.
 func (x x86) copyList() {
-	x.function("copyList"+x.isa, "dst, src unsafe.Pointer, starts *int, count int, dstOffsets, srcOffsets *int, dstBias, srcBias int")
+	x.function("copyList"+x.isa, listParams)
 	dst, src, starts, count := x.arg("dst"), x.arg("src"), x.arg("starts"), x.arg("count")
 	dstOffsets, srcOffsets := x.arg("dstOffsets"), x.arg("srcOffsets")
 	x.ADDQ(x.arg("dstBias"), dst)

@@ -18,6 +18,7 @@ const (
 	buildTags = "//go:build !purego && !race\n\n"
 
 	kernelParams = "dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int"
+	listParams   = "dst, src unsafe.Pointer, starts *int, count int, dstOffsets, srcOffsets *int, dstBias, srcBias int"
 	fetchParams  = "old, dst, src unsafe.Pointer, size int"
 )
 

@@ -21,6 +21,13 @@ func {{.Name}}{{.TypeParams}}(` + kernelParams + `) {
 	to, from := 0, 0
 	switch {
 	case dstOffsets == nil && srcOffsets == nil:
+		{{- if eq .Name "copyOne" "copyTwo"}}
+		if count >= farCount && min(dstStride, srcStride) >= farStride {
+			for ; count > 0; count, to, from = count-1, to+dstStride, from+srcStride {
+				step(unsafe.Add(dst, to), unsafe.Add(src, from))
+			}
+		}
+		{{- end}}
 		for ; count >= 4; count, to, from = count-4, to+4*dstStride, from+4*srcStride {
 			d, s := unsafe.Add(dst, to), unsafe.Add(src, from)
 			step(d, s)
@@ -33,12 +40,29 @@ func {{.Name}}{{.TypeParams}}(` + kernelParams + `) {
 			step(unsafe.Add(dst, to), unsafe.Add(src, from))
 		}
 	case dstOffsets == nil:
-		for i := 0; i < count; i, to = i+1, to+dstStride {
-			step(unsafe.Add(dst, to), unsafe.Add(src, *index(srcOffsets, i)))
+		for i := range count & 1 {
+			step(dst, unsafe.Add(src, *index(srcOffsets, i)))
+			to = dstStride
+		}
+		for i := count & 1; i < count; i, to = i+2, to+2*dstStride {
+			d := unsafe.Add(dst, to)
+			step(d, unsafe.Add(src, *index(srcOffsets, i)))
+			step(unsafe.Add(d, dstStride), unsafe.Add(src, *index(srcOffsets, i+1)))
 		}
 	case srcOffsets == nil:
-		for i := 0; i < count; i, from = i+1, from+srcStride {
-			step(unsafe.Add(dst, *index(dstOffsets, i)), unsafe.Add(src, from))
+		for i := range count & 1 {
+			step(unsafe.Add(dst, *index(dstOffsets, i)), src)
+			from = srcStride
+		}
+		for i := count & 1; i < count; i, from = i+2, from+2*srcStride {
+			s := unsafe.Add(src, from)
+			step(unsafe.Add(dst, *index(dstOffsets, i)), s)
+			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
+		}
+	case dstOffsets == srcOffsets:
+		for i := range count {
+			at := *index(dstOffsets, i)
+			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
 	default:
 		for i := range count {
@@ -49,7 +73,26 @@ func {{.Name}}{{.TypeParams}}(` + kernelParams + `) {
 `))
 
 // A scalarOp gives the new *a from *a and *b.
-type scalarOp struct{ name, constraint, value string }
+type scalarOp struct{ Name, Constraint, Value string }
+
+var opTemplate = template.Must(template.New("").Parse(`
+func {{.Name}}Loops[T {{.Constraint}}]() loops {
+	single := func(dst, src unsafe.Pointer) {
+		a, b := (*T)(dst), (*T)(src)
+		*a = {{.Value}}
+	}
+	list := func(` + listParams + `) {
+		for i := range count {
+			d, s := unsafe.Add(dst, *index(dstOffsets, i)+dstBias), unsafe.Add(src, *index(srcOffsets, i)+srcBias)
+			for at, size := 0, *index(starts, i+1)-*index(starts, i); at < size; at += int(unsafe.Sizeof(T(0))) {
+				a, b := (*T)(unsafe.Add(d, at)), (*T)(unsafe.Add(s, at))
+				*a = {{.Value}}
+			}
+		}
+	}
+	return loops{ {{.Name}}One[T], {{.Name}}Few[T], {{.Name}}Many[T], single, list}
+}
+`))
 
 var scalarOps = []scalarOp{
 	{"sum", "number", "*a + *b"},
@@ -75,20 +118,24 @@ func writeScalar() {
 	const one = "*(*T)(d) = *(*T)(s)"
 	loops := []loop{
 		{"copyOne", "[T any]", "copies blocks of one T", one},
-		{"copyTwo", "[T any]", "copies blocks of one to two T, as two moves that may overlap",
-			one + "\n" + move("T", "size-int(unsafe.Sizeof(*(*T)(d)))")},
+		{"copyTwo", "[T, U any]", "copies blocks as a T at the start and a U at the end, which may overlap",
+			one + "\n" + move("U", "size-int(unsafe.Sizeof(*(*U)(d)))")},
 		{"copyFour", "", "copies blocks of 32 to 64 bytes", move("[16]byte", "0", "16", "size-32", "size-16")},
 	}
 	s := new(source)
 	s.line(generated + "package pack\n\nimport \"unsafe\"")
 	for _, op := range scalarOps {
-		params := "[T " + op.constraint + "]"
+		params := "[T " + op.Constraint + "]"
+		element := func(at string) string {
+			return "{\na, b := (*T)(unsafe.Add(d, " + at + ")), (*T)(unsafe.Add(s, " + at + "))\n*a = " + op.Value + "\n}\n"
+		}
 		loops = append(loops,
-			loop{op.name + "One", params, "reduces blocks of one element", "a, b := (*T)(d), (*T)(s)\n*a = " + op.value},
-			loop{op.name + "Many", params, "reduces blocks of any number of elements",
-				"for at := 0; at < size; at += int(unsafe.Sizeof(T(0))) {\n" +
-					"a, b := (*T)(unsafe.Add(d, at)), (*T)(unsafe.Add(s, at))\n*a = " + op.value + "\n}"})
-		s.line("\nfunc %sLoops%s() loops {\nreturn loops{%[1]sOne[T], %[1]sMany[T], func(dst, src unsafe.Pointer) {\na, b := (*T)(dst), (*T)(src)\n*a = %[3]s\n}}\n}", op.name, params, op.value)
+			loop{op.Name + "One", params, "reduces blocks of one element", "a, b := (*T)(d), (*T)(s)\n*a = " + op.Value},
+			loop{op.Name + "Few", params, "reduces blocks of two or three elements",
+				element("0") + element("unsafe.Sizeof(T(0))") + "if size > 2*int(unsafe.Sizeof(T(0))) " + element("2*unsafe.Sizeof(T(0))")},
+			loop{op.Name + "Many", params, "reduces blocks of any number of elements",
+				"for at := 0; at < size; at += int(unsafe.Sizeof(T(0))) " + element("at")})
+		must(0, opTemplate.Execute(s, op))
 	}
 	for _, l := range loops {
 		must(0, loopTemplate.Execute(s, l))
