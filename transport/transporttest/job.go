@@ -244,9 +244,8 @@ func (j *job) linger(except *rank) {
 // retry runs the job, and asks done again only when r's Poll reports activity.
 // r is never armed.
 func (r *rank) retry(what string, done func() bool) {
-	r.job.Helper()
 	active := true
-	r.job.repeat(what+", and Poll to report it", func() bool { return active && done() }, func() {
+	r.job.repeat(what, func() bool { return active && done() }, func() {
 		r.job.step(r)
 		active = r.poll()
 	})

@@ -19,9 +19,10 @@ const patience = 40 * time.Second
 // No other test may run meanwhile, as it counts descriptors and goroutines.
 func Run(t *testing.T, open func(cfg transport.Config) (transport.Transport, error)) {
 	// This also makes whatever the process sets up only once, before leaks are counted.
-	var bulk, oneSided, signaler, atomics, registrar bool
+	var networked, bulk, oneSided, signaler, atomics, registrar bool
 	if !t.Run("Capabilities", func(t *testing.T) {
 		a, b := newJob(t, open).pair()
+		networked = a.Name() != "shm" // which the kernel's permissions guard
 		_, bulk = a.to(b).(transport.BulkLink)
 		one := a.to(b).OneSided()
 		oneSided = one != nil
@@ -47,7 +48,7 @@ func Run(t *testing.T, open func(cfg transport.Config) (transport.Transport, err
 		{"AllConnectAtOnce", true, testAllConnectAtOnce},
 		{"ConnectBeforeStart", true, testConnectBeforeStart},
 		{"UnreachablePeersAreLost", true, testUnreachablePeersAreLost},
-		{"WrongSecretIsLost", true, testWrongSecretIsLost},
+		{"WrongSecretIsLost", networked, testWrongSecretIsLost},
 		{"CloseWhileConnecting", true, testCloseWhileConnecting},
 		{"LostAfterLastFrame", true, testLostAfterLastFrame},
 		{"LostWhileFull", true, testLostWhileFull},
