@@ -241,16 +241,16 @@ func TestRegularLayoutsStaySmall(t *testing.T) {
 func TestOf(t *testing.T) {
 	type celsius float64
 	type best Loc[celsius]
-	type inner struct {
-		flag bool
-		n    int16
+	type Inner struct {
+		Flag bool
+		N    int16
 	}
 	type record struct {
-		tag byte
-		inner
+		Tag byte
+		Inner
 		_   int32
-		pos [2]celsius
-		end int8
+		Pos [2]celsius
+		End int8
 	}
 	for _, c := range []struct {
 		typ  *Type
@@ -264,8 +264,8 @@ func TestOf(t *testing.T) {
 		{Of[[2]Loc[int8]](), KindLocInt8, summary{10, 0, 16, 0, 16}},
 		{Of[Loc[bool]](), Mixed, summary{5, 0, 8, 0, 8}},
 		{Of[record](), Mixed, summary{21, 0, 40, 0, 33}},
-		{Fields[record]("pos"), KindFloat64, summary{16, 0, 40, 16, 16}},
-		{Fields[record]("n"), KindInt16, summary{2, 0, 40, 4, 2}},
+		{Fields[record]("Pos"), KindFloat64, summary{16, 0, 40, 16, 16}},
+		{Fields[record]("N"), KindInt16, summary{2, 0, 40, 4, 2}},
 		// Unlike Resized, Of does not override its neighbours' bounds.
 		{Struct([]int{1, 1}, []int{0, 40}, []*Type{Of[record](), Int8}), Mixed, summary{22, 0, 48, 0, 41}},
 	} {

@@ -20,7 +20,9 @@ const (
 )
 
 // directMove is the greatest size that moveLong copies by itself.
-var directMove int
+var directMove int //nolint:unused // only assembly reads it
+
+var _ = moveOther // only assembly calls it
 
 // moveOther is the rest of Move. The assembly of moveLong jumps here.
 func moveOther(dst, src *byte, n int) {

@@ -78,7 +78,7 @@ func reductions() []reduction {
 // A source is a generated file in the making.
 type source struct{ bytes.Buffer }
 
-func (s *source) line(format string, args ...any) { fmt.Fprintf(s, format+"\n", args...) }
+func (s *source) line(format string, args ...any) { fmt.Fprintf(&s.Buffer, format+"\n", args...) }
 
 // newStubs starts the Go file that declares one architecture's assembly.
 func newStubs() *source {
