@@ -30,11 +30,14 @@ const (
 // A SharedLink leads to a peer on this node. Any goroutine may call these
 // methods at any time.
 type SharedLink interface {
-	// Map maps n > 0 of the peer's bytes until unmap is called.
+	// Map maps n > 0 of the peer's bytes until unmap is called. unmap is nil if
+	// the bytes were mapped already.
 	Map(h Handle, n int, use Use) (mem []byte, unmap func() error, err error)
 	// Nudge wakes the peer if it sleeps while watching. It follows an atomic
 	// update of a word for which the peer may be waiting.
 	Nudge()
 	// Busy is a hint that the peer is computing, and will be slow to take frames.
 	Busy() bool
+	// Alive asks the kernel whether the peer is still there.
+	Alive() bool
 }

@@ -70,3 +70,11 @@ func Aligned(n int) []byte {
 
 // RoundUp rounds n up to a multiple of unit, a power of two.
 func RoundUp(n, unit int) int { return (n + unit - 1) &^ (unit - 1) }
+
+// Overlap reports whether a and b share a byte.
+func Overlap(a, b []byte) bool {
+	return len(a) > 0 && len(b) > 0 && Address(a) < Address(b)+uint64(len(b)) && Address(b) < Address(a)+uint64(len(a))
+}
+
+// Pointee returns the memory of *v, which may be kept.
+func Pointee[T any](v *T) []byte { return Bytes(unsafe.Slice(v, 1)) }

@@ -121,10 +121,8 @@ func (f *fellow) Map(h transport.Handle, n int, _ transport.Use) ([]byte, func()
 	if offset+n > len(mem) {
 		return nil, nil, fmt.Errorf("shm: rank %d shares no %d bytes at %#x", f.guest.rank, n, h)
 	}
-	return mem[offset : offset+n : offset+n], keepMapped, nil
+	return mem[offset : offset+n : offset+n], nil, nil
 }
-
-func keepMapped() error { return nil }
 
 func (f *fellow) door() door                               { return f.guest.door }
 func (f *fellow) rings() (in, out *ring)                   { return f.in, f.out }

@@ -3,6 +3,8 @@ package shm
 import (
 	"fmt"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/rma/rma/transport"
 )
 
@@ -101,3 +103,12 @@ func (l *link) Nudge() {
 }
 
 func (l *link) Busy() bool { return l.neighbour != nil && l.door.state.Load() == asleep }
+
+func (l *link) Alive() bool {
+	if l.neighbour == nil {
+		return false
+	}
+	lifeline := []unix.PollFd{{Fd: int32(l.neighbour.lifeline())}}
+	_, _ = unix.Poll(lifeline, 0) // an interrupted look finds no death
+	return !l.neighbour.gone(lifeline[0].Revents)
+}

@@ -57,6 +57,10 @@ func Open(cfg transport.Config, crossMemory bool) (transport.Transport, error) {
 	if err := p.create(); err != nil {
 		return nil, errors.Join(err, p.close())
 	}
+	if crossMemory && os.Getppid() > 1 {
+		// Yama then admits the launcher's descendants. Without Yama this fails, and is not needed.
+		_ = unix.Prctl(unix.PR_SET_PTRACER, uintptr(os.Getppid()), 0, 0, 0)
+	}
 	return newEndpoint(p, doorAt(p.front, cfg.Size), cfg), nil
 }
 
@@ -219,7 +223,7 @@ const maxPrefault = 16 << 20
 func (s *sibling) Map(h transport.Handle, n int, use transport.Use) ([]byte, func() error, error) {
 	at := int(h)
 	if at+n <= len(s.front) {
-		return s.front[at : at+n : at+n], keepMapped, nil
+		return s.front[at : at+n : at+n], nil, nil
 	}
 	skip := at % memory.PageSize
 	var (

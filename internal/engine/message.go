@@ -1,0 +1,114 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/rma/rma/internal/memory"
+)
+
+// A Kind says what a message is for.
+type Kind uint8
+
+const (
+	kindPadding Kind = iota + 1
+	kindRound
+	kindLetter
+	kindOffer
+	kindAccept
+	kindChunk
+	kindBye
+	kindFailure
+	// KindReply goes to the handler that [Peer.OpenPort] gave Port.
+	KindReply
+	// KindSignal, and all kinds after it, go to the handler that [Engine.OpenPort]
+	// gave Port. A signal may also have come with a one-sided write, and then has
+	// only Port and Notify.
+	KindSignal
+	// KindUser is the first kind that the layers above may define.
+	KindUser
+)
+
+// Bits of Header.Flags.
+const (
+	flagPart = 1 << iota // a Part follows the header
+	flagBulk             // the payload follows the frame
+	// FlagNoPayload says that Len counts bytes asked for, not bytes carried.
+	FlagNoPayload
+	// FlagUser is the first flag that the layers above may define.
+	FlagUser
+)
+
+// A Header starts each message of a frame. Headers are in the machine's byte
+// order, and 8-aligned. The engine reads Kind, Flags, Port and Len; the rest
+// belongs to the kind.
+type Header struct {
+	Kind           Kind
+	Flags          uint8
+	Op, Elem       uint8
+	Port, Reply    uint16
+	Notify, Layout uint16
+	Len            uint32
+	Offset         uint64
+}
+
+// A Part places a message in a transfer of Total bytes. A message without one is
+// the whole transfer.
+type Part struct{ At, Total uint64 }
+
+const (
+	headerSize = 24
+	partSize   = 16
+)
+
+// A Message is valid until its handler returns.
+type Message struct {
+	*Header
+	Part
+	Payload []byte
+}
+
+// Last reports whether m ends its transfer.
+func (m *Message) Last() bool { return m.At+uint64(m.Len) == m.Total }
+
+// Clone returns a copy of m that stays valid.
+func (m *Message) Clone() *Message {
+	header := *m.Header
+	return &Message{&header, m.Part, append([]byte(nil), m.Payload...)}
+}
+
+var errTruncated = errors.New("a message runs past its frame")
+
+// decode reads the first message of a frame, and returns what follows it.
+func (m *Message) decode(frame []byte) (rest []byte, err error) {
+	if len(frame) < headerSize {
+		return nil, errTruncated
+	}
+	h := memory.As[Header](frame)
+	m.Header, m.Part, rest = h, Part{0, uint64(h.Len)}, frame[headerSize:]
+	if h.Flags&flagPart != 0 {
+		if len(rest) < partSize {
+			return nil, errTruncated
+		}
+		m.Part, rest = *memory.As[Part](rest), rest[partSize:]
+		if m.At > m.Total || uint64(h.Len) > m.Total-m.At || m.Total >= 1<<62 {
+			return nil, fmt.Errorf("%d bytes at %d lie outside a transfer of %d", h.Len, m.At, m.Total)
+		}
+	}
+	carried := int(h.Len)
+	if h.Flags&(flagBulk|FlagNoPayload) != 0 {
+		carried = 0
+	}
+	if memory.RoundUp(carried, 8) > len(rest) {
+		return nil, errTruncated
+	}
+	m.Payload = rest[:carried]
+	return rest[memory.RoundUp(carried, 8):], nil
+}
+
+// The engine's own kinds keep a 48-bit tag in three fields that they do not need.
+func (h *Header) setTag(tag uint64) {
+	h.Port, h.Notify, h.Layout = uint16(tag), uint16(tag>>16), uint16(tag>>32)
+}
+
+func (h *Header) tag() uint64 { return uint64(h.Port) | uint64(h.Notify)<<16 | uint64(h.Layout)<<32 }

@@ -1,0 +1,367 @@
+package engine
+
+import (
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/rma/rma/internal/memory"
+	"github.com/rma/rma/internal/stats"
+	"github.com/rma/rma/transport"
+)
+
+// A Peer is a rank of the world, seen from here. Its methods are locked.
+//
+// Messages are appended to an open frame, which is sent when it is long enough,
+// when anyone waits, and on the next tick. Appending never blocks: without room
+// on the link a frame spills to the heap. Callers avoid that by [Peer.Room], and
+// what handlers spill is bounded by the credit that their requests took.
+type Peer struct {
+	frame []byte
+	used  int
+
+	Rank      int
+	Transport stats.Transport
+	Limits    transport.Limits
+	// Shared is nil unless the peer's memory can be mapped. It needs no lock.
+	Shared transport.SharedLink
+
+	engine   *Engine
+	link     transport.Link // nil for this rank itself
+	bulk     transport.BulkLink
+	oneSided transport.OneSided
+	nic      transport.OneSided // for atomics; another link than link, within a node
+
+	onHeap   bool // frame is
+	spill    [][]byte
+	unsent   bool
+	held     bool // one-sided requests wait for a push
+	borrowed int
+
+	ports   portTable
+	landing struct {
+		handler Handler
+		header  Header
+		message Message
+	}
+	letter *letter // whose payload is arriving
+
+	told, left, lost bool // this rank said its last word; the peer did; the link died
+}
+
+// Peer returns a rank of the world, and on first use begins to connect it. Locked.
+func (e *Engine) Peer(rank int) *Peer {
+	if p := e.peers[rank]; p != nil {
+		return p
+	}
+	return e.newPeer(rank)
+}
+
+func (e *Engine) newPeer(rank int) *Peer {
+	p := &Peer{Rank: rank, Transport: e.Routes[rank], engine: e}
+	e.peers[rank] = p
+	if t := e.Transports[p.Transport]; t != nil {
+		p.Limits = t.Limits()
+		p.Limits.Costs = e.Settings.Costs(t.Name(), p.Limits.Costs)
+		if p.lost = e.stopped; !p.lost {
+			p.link = t.Link(rank)
+			p.bulk, _ = p.link.(transport.BulkLink)
+			p.Shared, _ = p.link.(transport.SharedLink)
+			e.linked = append(e.linked, p)
+			// The sleep in progress does not cover the new link.
+			e.touch()
+		}
+	}
+	return p
+}
+
+// Connect waits until the link is up.
+func (p *Peer) Connect() error {
+	if p.link == nil {
+		return p.engine.Err()
+	}
+	return p.until(stats.Collective, "the connection to", p.link.Ready)
+}
+
+func (p *Peer) until(reason stats.Sync, what string, done func() bool) error {
+	e := p.engine
+	return e.Until(Wait{Account: &e.Stats.Waits[reason]}, done, func() string { return fmt.Sprintf("%s rank %d", what, p.Rank) })
+}
+
+// MaxPayload is the most that one message carries within a frame.
+func (p *Peer) MaxPayload() int { return (p.Limits.MaxFrame - headerSize - partSize) &^ 63 }
+
+// Fits reports whether the open frame has room for a message of n bytes.
+func (p *Peer) Fits(n int) bool { return p.used+headerSize+partSize+n <= len(p.frame) && !p.onHeap }
+
+// Room waits until a message of n <= MaxPayload bytes can be appended without
+// spilling, and takes credit for a reply of the given length unless that is negative.
+func (p *Peer) Room(n, reply int) error {
+	if !p.Fits(n) || !p.hasCredit(reply) {
+		if err := p.awaitRoom(n, reply); err != nil {
+			return err
+		}
+	}
+	if reply >= 0 {
+		p.borrowed += replyCost(reply)
+	}
+	return nil
+}
+
+// NoReply asks Room for no credit.
+const NoReply = -1
+
+func replyCost(n int) int { return n + 2*headerSize }
+
+func (p *Peer) hasCredit(reply int) bool {
+	return reply < 0 || p.borrowed == 0 || p.borrowed+replyCost(reply) <= p.Limits.InFlight
+}
+
+// Repay returns the credit that Room took for a reply of n bytes.
+func (p *Peer) Repay(n int) { p.borrowed -= replyCost(n) }
+
+func (p *Peer) awaitRoom(n, reply int) error {
+	if err := p.engine.Err(); err != nil {
+		return err
+	}
+	need := memory.RoundUp(headerSize+partSize+n, 8)
+	ready := func() bool { return p.hasCredit(reply) && (p.Fits(n) || p.reserve(need)) }
+	if ready() {
+		return nil
+	}
+	return p.until(stats.Credit, "room on the link to", ready)
+}
+
+// reserve sends the open frame, and opens one on the link if it can.
+func (p *Peer) reserve(n int) bool {
+	if p.used > 0 {
+		p.send()
+	}
+	if len(p.spill) > 0 || p.lost {
+		return false
+	}
+	// A reservation lasts until it is sent, so one that is too short is filled.
+	if p.frame != nil {
+		p.Append(kindPadding, 0, 0)
+		p.send()
+	}
+	if p.frame = p.link.Reserve(n); p.frame == nil {
+		return false
+	}
+	p.markUnsent()
+	return true
+}
+
+func (p *Peer) markUnsent() {
+	if e := p.engine; !p.unsent {
+		p.unsent, e.unsent = true, append(e.unsent, p)
+		memory.StoreRelease(&e.batching, 1)
+		if !e.polling {
+			e.touch()
+		}
+	}
+}
+
+const spillFrameSize = 4 << 10
+
+var spillFrames = sync.Pool{New: func() any { return new([spillFrameSize]byte) }}
+
+func (p *Peer) extend(n int) []byte {
+	if p.used+n > len(p.frame) && !p.reserve(n) {
+		p.onHeap = true
+		if n <= spillFrameSize {
+			p.frame = spillFrames.Get().(*[spillFrameSize]byte)[:]
+		} else {
+			p.frame = make([]byte, n)
+		}
+	}
+	p.markUnsent()
+	p.used += n
+	return p.frame[p.used-n : p.used]
+}
+
+// Append adds a message with n <= MaxPayload bytes of payload, for the caller to
+// fill in before it next uses the engine.
+func (p *Peer) Append(kind Kind, port uint16, n int) (*Header, []byte) {
+	size := memory.RoundUp(headerSize+n, 8)
+	var space []byte
+	if end := p.used + size; end <= len(p.frame) && p.unsent {
+		space, p.used = p.frame[p.used:end], end
+	} else {
+		space = p.extend(size)
+	}
+	h := memory.As[Header](space)
+	*h = Header{Kind: kind, Port: port, Len: uint32(n)}
+	return h, space[headerSize : headerSize+n]
+}
+
+// AppendPart is Append for n bytes of a transfer, with a header like h.
+func (p *Peer) AppendPart(h *Header, part Part, n int) []byte {
+	whole := part.At == 0 && part.Total == uint64(n)
+	front, carried := 0, n
+	if !whole {
+		front = partSize
+	}
+	if h.Flags&(FlagNoPayload|flagBulk) != 0 {
+		carried = 0
+	}
+	header, space := p.Append(h.Kind, h.Port, front+carried)
+	*header = *h
+	header.Len = uint32(n)
+	if !whole {
+		header.Flags |= flagPart
+		*memory.As[Part](space) = part
+	}
+	return space[front:]
+}
+
+// Carry appends the front of data as a part of a transfer, and returns how much
+// that was. Long payloads bypass the frame where the link allows it, so the
+// receiver's Place must accept h.
+func (p *Peer) Carry(h *Header, part Part, data []byte) int {
+	if p.IsBulk(len(data)) && (p.Fits(0) || p.reserve(headerSize+partSize)) {
+		n := min(len(data), p.Limits.MaxBulk)
+		bulky := *h
+		bulky.Flags |= flagBulk
+		p.AppendPart(&bulky, part, n)
+		p.bulk.SendBulk(p.used, data[:n])
+		p.frame, p.used = nil, 0
+		return n
+	}
+	n := p.Piece(len(data), int(part.Total))
+	copy(p.AppendPart(h, part, n), data[:n])
+	p.Commit()
+	return n
+}
+
+// IsBulk reports whether Carry sends n bytes outside a frame.
+func (p *Peer) IsBulk(n int) bool { return p.bulk != nil && n >= p.Limits.MinBulk }
+
+// RoomToCarry is Room for a Carry of n bytes.
+func (p *Peer) RoomToCarry(n int) error {
+	if p.IsBulk(n) {
+		return p.Room(0, NoReply)
+	}
+	return p.Room(min(n, p.MaxPayload()), NoReply)
+}
+
+// Piece returns how much of the rest of a transfer one message should carry within
+// a frame. Several pieces let the receiver work on one while the next is made.
+func (p *Peer) Piece(rest, total int) int {
+	const stages = 8
+	return min(rest, p.MaxPayload(), max(total/stages&^63, 4*p.Limits.Batch))
+}
+
+// MaxRequest is the longest reply that one request may ask for.
+func (p *Peer) MaxRequest() int { return max(p.Limits.InFlight/4&^63, p.MaxPayload()) }
+
+// Drained sends the open frame, and reports whether the link has all messages.
+func (p *Peer) Drained() bool {
+	if p.used > 0 {
+		p.send()
+	}
+	return len(p.spill) == 0
+}
+
+// Commit sends the open frame if it is long enough to be worth it.
+func (p *Peer) Commit() {
+	if p.used >= p.Limits.Batch {
+		p.send()
+	}
+}
+
+// Push sends the open frame, and the one-sided requests that were held back.
+func (p *Peer) Push() {
+	if p.used > 0 {
+		p.send()
+	}
+	if p.held {
+		p.held = false
+		for _, device := range [...]transport.OneSided{p.oneSided, p.nic} {
+			if device != nil {
+				device.Push()
+			}
+		}
+	}
+}
+
+func (p *Peer) send() {
+	if !p.onHeap {
+		p.link.Send(p.used)
+	} else if !p.lost {
+		if len(p.spill) == 0 {
+			p.engine.spilled = append(p.engine.spilled, p)
+		}
+		p.spill = append(p.spill, p.frame[:p.used])
+	}
+	p.frame, p.used, p.onHeap = nil, 0, false
+}
+
+// PushLocked is Push with the engine locked.
+func (e *Engine) PushLocked() { e.pushAll() }
+
+func (e *Engine) pushAll() {
+	if len(e.unsent) > 0 {
+		e.pushUnsent()
+	}
+}
+
+func (e *Engine) pushUnsent() {
+	for _, p := range e.unsent {
+		p.unsent = false
+		p.Push()
+	}
+	e.unsent = e.unsent[:0]
+	memory.StoreRelease(&e.batching, 0)
+}
+
+// Push sends whatever is batched for any peer. It takes the lock if it needs it.
+func (e *Engine) Push() {
+	if e.batching.Load() != 0 {
+		e.Lock()
+		e.pushAll()
+		e.Unlock()
+	}
+}
+
+func (e *Engine) drainSpills() (progressed bool) {
+	e.spilled = slices.DeleteFunc(e.spilled, func(p *Peer) bool {
+		for len(p.spill) > 0 && !p.lost {
+			frame := p.spill[0]
+			space := p.link.Reserve(len(frame))
+			if space == nil {
+				return false
+			}
+			p.link.Send(copy(space, frame))
+			if cap(frame) == spillFrameSize {
+				spillFrames.Put((*[spillFrameSize]byte)(frame[:spillFrameSize]))
+			}
+			p.spill[0], p.spill, progressed = nil, p.spill[1:], true
+		}
+		p.spill = nil
+		return true
+	})
+	return progressed
+}
+
+func (p *Peer) sayBye() {
+	if !p.told {
+		p.told = true
+		p.Append(kindBye, 0, 0)
+		p.Push()
+	}
+}
+
+func (p *Peer) announceFailure(culprit int, cause string) {
+	if !p.told {
+		p.told = true
+		h, payload := p.Append(kindFailure, 0, len(cause))
+		h.Offset = uint64(culprit)
+		copy(payload, cause)
+	}
+}
+
+// lingers reports whether hanging up on p now could mislead it.
+func (p *Peer) lingers() bool {
+	return !p.lost && (!p.left || p.used > 0 || len(p.spill) > 0 || !p.link.Idle())
+}

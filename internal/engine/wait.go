@@ -1,0 +1,445 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/rma/rma/internal/fault"
+	"github.com/rma/rma/internal/memory"
+	"github.com/rma/rma/internal/stats"
+)
+
+// Waiting has one primitive. One waiter at a time polls the transports; when
+// nothing has happened for a while it parks, and the background goroutine sleeps
+// in the kernel on its behalf. Other waiters park at once, and whoever polls
+// tests their goals, so that only those who can go on are woken.
+
+// A Wait holds the circumstances of a wait.
+type Wait struct {
+	Account *stats.Wait
+	// Ctx, if not nil, ends the wait with its error.
+	Ctx context.Context
+	// Freed, if not nil, ends the wait with ErrFreed once it is set and the engine
+	// is stirred. The wait's words are not touched after that.
+	Freed *atomic.Bool
+}
+
+type goalKind uint8
+
+const (
+	anyEvent goalKind = iota
+	atLeast
+	differs
+	take
+)
+
+type waiter struct {
+	Wait
+	kind     goalKind
+	word     *atomic.Uint64
+	value    uint64
+	counters *Counters
+	among    []int
+	taken    int // which of among
+
+	met    bool
+	parked bool
+	fresh  bool // has not had its turn at polling
+	wake   chan struct{}
+	alarm  *time.Timer
+}
+
+type waitState struct {
+	polling  atomic.Uint32 // a waiter is
+	resting  atomic.Uint32 // some waiter is parked, or some watcher set
+	parked   []*waiter
+	spare    []*waiter
+	watchers []func() (done bool)
+	watching bool // they are running
+	woke     bool // some waiter was made runnable
+	waits    uint
+}
+
+// Counters are added to by anyone, and taken from by this rank alone. Keeping the
+// two sums apart spares the taker a write to a line that peers share.
+type Counters struct{ Given, Taken []atomic.Uint64 }
+
+// TryTake takes n from counter i if it holds that much.
+func (c *Counters) TryTake(i int, n uint64) bool {
+	for taken := c.Taken[i].Load(); c.Given[i].Load()-taken >= n; taken = c.Taken[i].Load() {
+		if c.Taken[i].CompareAndSwap(taken, taken+n) {
+			return true
+		}
+	}
+	return false
+}
+
+// reached tests the goal, and remembers success because testing may take.
+func (w *waiter) reached() bool {
+	if w.met || w.Freed != nil && w.Freed.Load() {
+		return w.met
+	}
+	switch w.kind {
+	case atLeast:
+		w.met = w.word.Load() >= w.value
+	case differs:
+		w.met = w.word.Load() != w.value
+	case take:
+		w.taken = slices.IndexFunc(w.among, func(i int) bool { return w.counters.TryTake(i, w.value) })
+		w.met = w.taken >= 0
+	}
+	return w.met
+}
+
+// Until waits until done reports true. done must depend only on what handlers and
+// transports change, or on what is followed by [Engine.Stir]. what describes the
+// wait if it lasts. Locked, like the other waits.
+func (e *Engine) Until(c Wait, done func() bool, what func() string) error {
+	return e.wait(e.newWaiter(c, anyEvent, nil, 0), done, what)
+}
+
+// AtLeast waits until word holds value or more. A peer that raises a mapped word
+// must follow with a nudge; so for the other waits on words.
+func (e *Engine) AtLeast(c Wait, word *atomic.Uint64, value uint64, what func() string) error {
+	return e.wait(e.newWaiter(c, atLeast, word, value), nil, what)
+}
+
+// Changed waits until word no longer holds value.
+func (e *Engine) Changed(c Wait, word *atomic.Uint64, value uint64, what func() string) error {
+	return e.wait(e.newWaiter(c, differs, word, value), nil, what)
+}
+
+// Take waits until one of the counters listed in among holds n, takes that, and
+// returns which. It takes nothing if it fails.
+func (e *Engine) Take(c Wait, counters *Counters, among []int, n uint64, what func() string) (int, error) {
+	w := e.newWaiter(c, take, nil, n)
+	w.counters, w.among = counters, append(w.among[:0], among...)
+	if err := e.wait(w, nil, what); err != nil {
+		return 0, err
+	}
+	return among[w.taken], nil
+}
+
+func (e *Engine) newWaiter(c Wait, kind goalKind, word *atomic.Uint64, value uint64) *waiter {
+	s := &e.waiting
+	if len(s.spare) == 0 {
+		s.spare = append(s.spare, &waiter{wake: make(chan struct{}, 1)})
+	}
+	w := s.spare[len(s.spare)-1]
+	s.spare = s.spare[:len(s.spare)-1]
+	w.Wait, w.kind, w.word, w.value, w.met = c, kind, word, value, false
+	return w
+}
+
+// How long a waiter polls in vain before it parks.
+const (
+	fullPatience    = time.Millisecond
+	crowdedPatience = 100 * time.Microsecond
+	// A waiter that is woken to poll may share its core with a computation.
+	recalledPatience = 50 * time.Microsecond
+)
+
+const (
+	// eagerPolls is how many polls in vain come before the first yield.
+	eagerPolls = 256
+	// clockPolls is how many polls come between looks at the clock and context.
+	clockPolls = 64
+	// One wait in sampleEvery times its first clockPolls polls for all of them.
+	sampleEvery = 16
+	maxSpare    = 64
+)
+
+var processStart = time.Now()
+
+func now() time.Duration { return time.Since(processStart) }
+
+// A stopwatch accounts for a wait, and warns once if it lasts.
+type stopwatch struct {
+	sampled, began time.Duration // zero if not read
+	warned         bool
+}
+
+func (e *Engine) wait(w *waiter, done func() bool, what func() string) (err error) {
+	e.pushAll()
+	s := &e.waiting
+	if !w.finished(done) {
+		var clock stopwatch
+		w.Account.Count.Add(1)
+		if s.waits++; s.waits%sampleEvery == 0 {
+			clock.sampled = now()
+		}
+		e.touch()
+		err = e.block(w, &clock, done, what)
+		if clock != (stopwatch{}) {
+			clock.charge(w.Account)
+		}
+	}
+	if len(s.spare) < maxSpare {
+		w.Ctx = nil
+		s.spare = append(s.spare, w)
+	}
+	return err
+}
+
+func (w *waiter) finished(done func() bool) bool {
+	if done != nil {
+		return done()
+	}
+	return w.reached()
+}
+
+func (c *stopwatch) charge(account *stats.Wait) {
+	end := now()
+	if c.began == 0 {
+		c.began = end
+	}
+	spent := end - c.began
+	if c.sampled != 0 {
+		spent += sampleEvery * min(c.began-c.sampled, maxSample)
+	}
+	account.Nanoseconds.Add(uint64(spent))
+}
+
+// maxSample keeps a preemption within a sample from being multiplied.
+const maxSample = 100 * time.Microsecond
+
+func (e *Engine) block(w *waiter, clock *stopwatch, done func() bool, what func() string) error {
+	s := &e.waiting
+	for patience := e.patience(); ; patience = recalledPatience {
+		w.fresh = s.polling.Load() != 0
+		if !w.fresh {
+			memory.StoreRelease(&s.polling, 1)
+			finished := e.spin(w, clock, patience, done, what)
+			memory.StoreRelease(&s.polling, 0)
+			if finished {
+				e.passOnPolling()
+				return nil
+			}
+		}
+		if err := e.interruption(w); err != nil {
+			e.passOnPolling()
+			return err
+		}
+		e.park(w, clock, what)
+		if w.finished(done) {
+			e.passOnPolling()
+			return nil
+		}
+	}
+}
+
+func (e *Engine) patience() time.Duration {
+	if e.Crowded {
+		return crowdedPatience
+	}
+	return fullPatience
+}
+
+func (e *Engine) interruption(w *waiter) error {
+	switch err := e.Err(); {
+	case err != nil:
+		return err
+	case w.Freed != nil && w.Freed.Load():
+		return fmt.Errorf("window %w", fault.ErrFreed)
+	case w.Ctx != nil:
+		return w.Ctx.Err()
+	}
+	return nil
+}
+
+// spin polls until the wait is finished, interrupted, or out of patience.
+func (e *Engine) spin(w *waiter, clock *stopwatch, patience time.Duration, done func() bool, what func() string) (finished bool) {
+	s := &e.waiting
+	var idleSince time.Duration
+	for polls, idle := 1, 0; ; polls++ {
+		active := e.poll()
+		if len(s.parked)+len(s.watchers) > 0 && (active || polls%8 == 0) {
+			e.review(active)
+		}
+		if w.finished(done) {
+			return true
+		}
+		e.pushAll()
+		if idle++; active {
+			idle, idleSince, patience = 0, 0, e.patience()
+		}
+		yields := idle > eagerPolls || e.Crowded && !active
+		if polls%clockPolls == 0 || yields {
+			t := e.readClock(clock, what)
+			if idleSince == 0 {
+				idleSince = t
+			}
+			if t-idleSince > patience || e.interruption(w) != nil {
+				return false
+			}
+		}
+		if yields || s.woke || e.contended.Load() > 0 {
+			e.yield(yields)
+		}
+	}
+}
+
+// yield lets others have the lock, this P and, if core is set, this core.
+func (e *Engine) yield(core bool) {
+	goroutines := e.InProcess || e.waiting.woke || e.contended.Load() > 0
+	e.waiting.woke = false
+	e.mu.Unlock()
+	if goroutines {
+		runtime.Gosched()
+	}
+	if core {
+		yieldCore()
+	}
+	e.Lock()
+}
+
+// Pause is for loops that poll outside the engine, and have tried this often.
+func (e *Engine) Pause(tries int) {
+	if e.Crowded || tries > eagerPolls {
+		runtime.Gosched()
+		yieldCore()
+	}
+}
+
+func (e *Engine) readClock(c *stopwatch, what func() string) time.Duration {
+	t := now()
+	if c.began == 0 {
+		c.began = t
+	}
+	if limit := e.Settings.StallWarning; limit > 0 && !c.warned && t-c.began >= limit {
+		c.warned = true
+		e.Warn(fmt.Sprintf("rank %d: %s: still waiting after %v", e.Rank, what(), limit))
+	}
+	return t
+}
+
+// park returns when w may be finished or interrupted, or should poll.
+func (e *Engine) park(w *waiter, clock *stopwatch, what func() string) {
+	s := &e.waiting
+	w.parked, s.parked = true, append(s.parked, w)
+	s.resting.Store(1)
+	if !w.fresh {
+		e.sleeper.handOver()
+	}
+	var cancelled <-chan struct{}
+	if w.Ctx != nil {
+		cancelled = w.Ctx.Done()
+	}
+	var stalled <-chan time.Time
+	if t := e.readClock(clock, what); e.Settings.StallWarning > 0 && !clock.warned {
+		if w.alarm == nil {
+			w.alarm = time.NewTimer(0)
+		}
+		w.alarm.Reset(clock.began + e.Settings.StallWarning - t)
+		defer w.alarm.Stop()
+		stalled = w.alarm.C
+	}
+	e.mu.Unlock()
+	select {
+	case <-w.wake:
+		e.Lock()
+		return
+	case <-cancelled:
+	case <-stalled:
+	}
+	e.Lock()
+	if w.parked {
+		w.parked, s.parked = false, slices.DeleteFunc(s.parked, func(other *waiter) bool { return other == w })
+	} else {
+		<-w.wake
+	}
+	e.readClock(clock, what)
+}
+
+func (s *waitState) release(w *waiter) {
+	w.parked, s.woke = false, true
+	w.wake <- struct{}{}
+}
+
+// recall wakes the latest waiter to park, so that it polls.
+func (s *waitState) recall() {
+	last := len(s.parked) - 1
+	s.release(s.parked[last])
+	s.parked[last], s.parked = nil, s.parked[:last]
+}
+
+// passOnPolling finds a successor among the waiters that have not had a turn. The
+// others have waited long, and can wait for the next tick.
+func (e *Engine) passOnPolling() {
+	if s := &e.waiting; len(s.parked) > 0 && s.parked[len(s.parked)-1].fresh && s.polling.Load() == 0 {
+		s.recall()
+	}
+}
+
+// review runs the watchers, and wakes the parked waiters that may go on.
+func (e *Engine) review(event bool) {
+	s := &e.waiting
+	if s.watching {
+		return // a watcher has failed the job; the review that runs it goes on
+	}
+	if len(s.watchers) > 0 {
+		s.watching = true
+		s.watchers = slices.DeleteFunc(s.watchers, func(watcher func() bool) bool { return watcher() })
+		s.watching = false
+		e.pushAll()
+	}
+	failed := e.failure.Load() != nil
+	s.parked = slices.DeleteFunc(s.parked, func(w *waiter) bool {
+		wakes := w.reached() || failed || event && w.kind == anyEvent || w.Freed != nil && w.Freed.Load()
+		if wakes {
+			s.release(w)
+		}
+		return wakes
+	})
+	if len(s.parked)+len(s.watchers) == 0 {
+		memory.StoreRelease(&s.resting, 0)
+	}
+}
+
+// Stir has waiters and watchers look again after a change made by this rank's
+// own callers. Locked.
+func (e *Engine) Stir() {
+	if len(e.waiting.parked)+len(e.waiting.watchers) > 0 {
+		e.review(true)
+	}
+}
+
+// Watch calls watcher, locked, whenever a mapped word may have changed, until it
+// reports true. watcher must not call Watch or Stir. Locked.
+func (e *Engine) Watch(watcher func() (done bool)) {
+	e.waiting.watchers = append(e.waiting.watchers, watcher)
+	e.waiting.resting.Store(1)
+	if !e.polling {
+		e.touch()
+	}
+}
+
+// Nudge is [transport.SharedLink.Nudge] for this rank's own words. It takes the
+// lock if it needs it.
+func (e *Engine) Nudge() {
+	if e.waiting.resting.Load() != 0 {
+		e.Lock()
+		e.review(false)
+		e.Unlock()
+	}
+}
+
+// Progress sends what is batched and polls once, for callers that test rather
+// than wait. It takes the lock.
+func (e *Engine) Progress() {
+	e.Lock()
+	e.pushAll()
+	e.touch()
+	active := e.poll()
+	if active {
+		e.Stir()
+	}
+	e.Unlock()
+	if !active && (e.Crowded || e.InProcess) {
+		e.Pause(0)
+	}
+}

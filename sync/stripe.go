@@ -1,0 +1,95 @@
+package sync
+
+import (
+	"math/bits"
+	"sync/atomic"
+	"time"
+
+	"github.com/rma/rma/internal/engine"
+	"github.com/rma/rma/internal/memory"
+)
+
+// Stripes make accumulates atomic. A rank has one table for all its memory, indexed
+// by address, so windows that overlap exclude each other too. Every accumulate
+// holds the stripes of the bytes that it touches: a lock-free update of one word
+// would be lost under a vector kernel.
+type Stripes [stripeCount]Stripe
+
+// A Stripe is a spin lock that holds one more than its holder's rank in the world.
+type Stripe struct {
+	holder atomic.Uint32
+	_      [memory.Line - 4]byte
+}
+
+const (
+	stripeCount = 16
+	stripeShift = 17
+)
+
+// A StripeSet has a bit for each stripe.
+type StripeSet uint16
+
+// StripesOf returns the stripes of n > 0 bytes at an address in the table's owner.
+func StripesOf(address uint64, n int) StripeSet {
+	first := address >> stripeShift
+	count := min((address+uint64(n)-1)>>stripeShift-first+1, stripeCount)
+	return StripeSet(bits.RotateLeft16(uint16(1<<count-1), int(first%stripeCount)))
+}
+
+// TryLock returns the locked stripe of n > 0 bytes, or nil if they lie in several
+// or it is taken.
+func (t *Stripes) TryLock(address uint64, n int, rank int) *Stripe {
+	s := &t[address>>stripeShift%stripeCount]
+	if (address^(address+uint64(n)-1))>>stripeShift == 0 && s.holder.CompareAndSwap(0, uint32(rank)+1) {
+		return s
+	}
+	return nil
+}
+
+// Unlock undoes TryLock.
+func (s *Stripe) Unlock() { memory.StoreRelease(&s.holder, 0) }
+
+// Lock takes a set of stripes, in ascending order. It fails only with the job.
+// A handler, which has e locked, says so.
+func (t *Stripes) Lock(set StripeSet, e *engine.Engine, inHandler bool) error {
+	for rest := set; rest != 0; rest &= rest - 1 {
+		s := &t[bits.TrailingZeros16(uint16(rest))]
+		if !s.holder.CompareAndSwap(0, uint32(e.Rank)+1) {
+			if err := s.await(e, inHandler); err != nil {
+				t.Unlock(set &^ rest)
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// A stripe is held for microseconds. After this many tries its holder is not running.
+const patientTries = 2000
+
+func (s *Stripe) await(e *engine.Engine, inHandler bool) error {
+	for tries := 0; ; tries++ {
+		holder := s.holder.Load()
+		if holder == 0 && s.holder.CompareAndSwap(0, uint32(e.Rank)+1) {
+			return nil
+		}
+		if tries < patientTries {
+			e.Pause(tries)
+			continue
+		}
+		if inHandler {
+			e.Examine(int(holder) - 1)
+		}
+		if err := e.Err(); err != nil {
+			return err
+		}
+		time.Sleep(50 * time.Microsecond)
+	}
+}
+
+// Unlock undoes Lock.
+func (t *Stripes) Unlock(set StripeSet) {
+	for ; set != 0; set &= set - 1 {
+		t[bits.TrailingZeros16(uint16(set))].Unlock()
+	}
+}

@@ -1,0 +1,300 @@
+package window
+
+import (
+	"errors"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/rma/rma/internal/engine"
+	"github.com/rma/rma/internal/stats"
+	"github.com/rma/rma/pack"
+	rmasync "github.com/rma/rma/sync"
+)
+
+// A channel is an origin's traffic to one target of one window. The engine's lock
+// guards it.
+//
+// Its messages are numbered, and the target serves them in order. So a reply also
+// vouches for every message before its request, and replies need no names.
+type channel struct {
+	window *core
+	peer   *engine.Peer
+	remote *remote
+	target *target
+	rank   int
+	port   uint16 // for replies
+
+	sent     uint64
+	answered atomic.Uint64
+	asked    uint64 // the latest message that has a reply
+	fetched  uint64 // the latest whose reply has data
+	expected replyQueue
+	refusal  error
+
+	// entered is the epoch that the target's gate has been asked for, in message
+	// entry. Until that is answered, ahead counts what the gate may have to keep.
+	entered, requested rmasync.Access
+	entry              uint64
+	ahead              int
+
+	data, atomics stream
+	signalled     bool // by a write, since the last flush
+	// burst counts the small operations since the last wait.
+	burst  int
+	values [maxUnbatched][maxValue]byte
+
+	active           bool
+	packed, oneSided *stats.Traffic
+}
+
+// A reply says where the answer to a request belongs.
+type reply struct {
+	into    pack.Buffer
+	at, end int // in its stream
+	number  uint64
+	credit  int // or engine.NoReply
+}
+
+// A replyQueue is a ring whose length is a power of two.
+type replyQueue struct {
+	ring       []reply
+	head, tail int
+}
+
+func (q *replyQueue) first() *reply { return &q.ring[q.head&(len(q.ring)-1)] }
+
+func (q *replyQueue) push() *reply {
+	if q.tail-q.head == len(q.ring) {
+		grown := make([]reply, max(4, 2*len(q.ring)))
+		for i := q.head; i < q.tail; i++ {
+			grown[i&(len(grown)-1)] = q.ring[i&(len(q.ring)-1)]
+		}
+		q.ring = grown
+	}
+	q.tail++
+	return &q.ring[(q.tail-1)&(len(q.ring)-1)]
+}
+
+// channel returns the channel to a target, and counts it as used in this epoch.
+func (w *core) channel(rank int) (*channel, error) {
+	ch := w.targets[rank].channel
+	if ch != nil && ch.active {
+		return ch, nil
+	}
+	return w.activate(rank)
+}
+
+func (w *core) activate(rank int) (*channel, error) {
+	t := &w.targets[rank]
+	if t.channel == nil {
+		p := w.group.Peer(rank)
+		ch := &channel{window: w, peer: p, remote: w.service.remote(p), target: t, rank: rank}
+		ch.packed = w.stats.Traffic(p.Transport, stats.RemotePack)
+		var err error
+		if ch.port, err = p.OpenPort(ch); err != nil {
+			return nil, err
+		}
+		t.channel, w.channels = ch, append(w.channels, ch)
+	}
+	t.channel.active, w.active = true, append(w.active, t.channel)
+	return t.channel, nil
+}
+
+// endEpoch forgets which channels the epoch used.
+func (w *core) endEpoch() {
+	for _, ch := range w.active {
+		ch.active = false
+	}
+	w.active = w.active[:0]
+}
+
+func (ch *channel) close() {
+	ch.peer.ClosePort(ch.port)
+	if ch.remote.unsettled.channel == ch {
+		ch.remote.unsettled.channel = nil
+	}
+}
+
+// append adds the channel's next message.
+func (ch *channel) append(kind engine.Kind, n int) (*engine.Header, []byte) {
+	ch.sent++
+	h, payload := ch.peer.Append(kind, ch.target.port, n)
+	h.Reply = ch.port
+	return h, payload
+}
+
+// expect records that the latest message has a reply, of bytes at to end of into.
+func (ch *channel) expect(into *pack.Buffer, at, end, credit int) {
+	r := ch.expected.push()
+	r.at, r.end, r.number, r.credit = at, end, ch.sent, credit
+	if ch.asked = ch.sent; at < end {
+		r.into, ch.fetched = *into, ch.sent
+	}
+}
+
+// ask makes sure that all messages so far will be answered, and returns the last.
+func (ch *channel) ask() uint64 {
+	if ch.asked < ch.sent {
+		ch.append(kindFlush, 0)
+		ch.expect(nil, 0, 0, engine.NoReply)
+	}
+	return ch.sent
+}
+
+func (ch *channel) awaitAnswer(number uint64, reason stats.Sync) error {
+	if ch.answered.Load() >= number {
+		return nil
+	}
+	if ch.gated() && ch.entered.Passive() {
+		reason = stats.Lock
+	}
+	return ch.awaitLocal(ch.window.waiting(reason), completion{answer: number})
+}
+
+func (ch *channel) awaitLocal(wait engine.Wait, done completion) error {
+	e := ch.window.engine
+	if ch.answered.Load() < done.answer {
+		if err := e.AtLeast(wait, &ch.answered, done.answer, ch.describeWait); err != nil {
+			return err
+		}
+	}
+	if s := done.stream; s != nil {
+		if err := e.Until(wait, func() bool { return s.device.Done() >= done.ticket }, ch.describeWait); err != nil {
+			return err
+		}
+	}
+	if ch.burst > 0 && ch.data.idle() {
+		ch.burst = 0
+	}
+	return nil
+}
+
+func (ch *channel) describeWait() string {
+	if ch.gated() {
+		return fmt.Sprintf("an epoch of %v%s, for rank %d to grant it", ch.requested, ch.window.subject, ch.peer.Rank)
+	}
+	return fmt.Sprintf("completing operations%s, for rank %d to answer", ch.window.subject, ch.peer.Rank)
+}
+
+// gated reports whether the target's gate may be holding the channel's messages.
+func (ch *channel) gated() bool { return ch.answered.Load() < ch.entry }
+
+// enter asks a far target for the epoch, if that has not been done.
+func (ch *channel) enter(a rmasync.Access) {
+	if ch.entered != rmasync.None || ch.target.near != nil || a < rmasync.Started || a > rmasync.All {
+		return
+	}
+	if !ch.gated() {
+		ch.ahead = 0
+	}
+	h, _ := ch.append(kindEnter, 0)
+	h.Op = uint8(a)
+	ch.entered, ch.requested, ch.entry = a, a, ch.sent
+	ch.ahead += 2 * rmasync.MessageCost // with its end
+}
+
+// leave ends the epoch at the target.
+func (ch *channel) leave(a rmasync.Access) {
+	h, _ := ch.append(kindLeave, 0)
+	h.Op, ch.entered = uint8(a), rmasync.None
+}
+
+// awaitGrant waits until the gate has let the channel in.
+func (ch *channel) awaitGrant() error {
+	if !ch.gated() {
+		return nil
+	}
+	if ch.asked < ch.entry {
+		ch.ask()
+	}
+	return ch.awaitAnswer(ch.entry, stats.PSCW)
+}
+
+// leaveUnsettled records that an epoch has closed with messages unanswered.
+func (ch *channel) leaveUnsettled() {
+	if ch.answered.Load() < ch.sent {
+		ch.remote.unsettled.channel, ch.remote.unsettled.sent = ch, ch.sent
+	}
+}
+
+func (r *remote) isUnsettled() bool {
+	return r.unsettled.channel != nil && r.unsettled.channel.answered.Load() < r.unsettled.sent
+}
+
+func (r *remote) settle() error {
+	if !r.isUnsettled() {
+		return nil
+	}
+	return r.unsettled.channel.awaitAnswer(r.unsettled.channel.ask(), stats.Flush)
+}
+
+func (ch *channel) takeRefusal() error {
+	err := ch.refusal
+	ch.refusal = nil
+	return err
+}
+
+var errStrayReply = errors.New("a reply matches no request")
+
+// Serve takes a reply.
+func (ch *channel) Serve(_ *engine.Peer, m *engine.Message) error {
+	if m.Flags&flagRefused != 0 {
+		return ch.refused(m)
+	}
+	if ch.expected.head == ch.expected.tail {
+		return errStrayReply
+	}
+	r := ch.expected.first()
+	switch {
+	case len(m.Payload) > r.end-r.at:
+		return errStrayReply
+	case len(m.Payload) == 0:
+	case r.into.Type == nil:
+		move(r.into.Mem[r.at:][:len(m.Payload)], m.Payload)
+	default:
+		r.into.Unpack(m.Payload, r.at)
+	}
+	ch.advance(r, len(m.Payload))
+	return nil
+}
+
+func (ch *channel) advance(r *reply, n int) {
+	if r.at += n; r.at < r.end {
+		return
+	}
+	if r.credit != engine.NoReply {
+		ch.peer.Repay(r.credit)
+	}
+	r.into = pack.Buffer{}
+	ch.expected.head++
+	ch.answered.Store(r.number)
+}
+
+// Place gives the destination of a long reply.
+func (ch *channel) Place(_ *engine.Peer, m *engine.Message) ([]byte, error) {
+	if ch.expected.head < ch.expected.tail {
+		if r := ch.expected.first(); r.into.Type == nil && int(m.Len) <= r.end-r.at {
+			return r.into.Mem[r.at:][:m.Len], nil
+		}
+	}
+	return nil, errStrayReply
+}
+
+// Placed follows Place.
+func (ch *channel) Placed(_ *engine.Peer, m *engine.Message) {
+	ch.advance(ch.expected.first(), int(m.Len))
+}
+
+func (ch *channel) refused(m *engine.Message) error {
+	if ch.refusal == nil {
+		ch.refusal = notAttached(ch.rank, m.Offset)
+	}
+	if m.Flags&flagAnswers != 0 {
+		if ch.expected.head == ch.expected.tail {
+			return errStrayReply
+		}
+		r := ch.expected.first()
+		ch.advance(r, r.end-r.at)
+	}
+	return nil
+}

@@ -1,0 +1,81 @@
+package window
+
+import (
+	"cmp"
+
+	"github.com/rma/rma/internal/engine"
+	"github.com/rma/rma/internal/stats"
+)
+
+// Fence is collective. It completes every rank's operations since the last Fence,
+// and opens an epoch on all ranks unless [NoSucceed] is given. It also accepts
+// [NoStore], [NoPut] and [NoPrecede]. It takes log2(size) rounds of messages.
+// See MPI-3.1 §11.5.1.
+func (w *Win[T]) Fence(asserts ...Assert) error { return w.failed("Fence", w.fence(asserts)) }
+
+func (w *core) fence(asserts []Assert) error {
+	if err := w.epoch.Live(); err != nil {
+		return err
+	}
+	given, illegal := combine(asserts, NoStore|NoPut|NoPrecede|NoSucceed)
+	var wasOpen bool
+	var caught error
+	if illegal == nil {
+		wasOpen, illegal = w.epoch.BeginFence(given&NoPrecede != 0)
+	}
+	if illegal == nil {
+		caught = w.checker.finishAll(remoteCompletion)
+	}
+	publish()
+
+	w.group.Begin()
+	w.engine.Lock()
+	refusal, err := w.meetAtFence(illegal)
+	w.engine.Unlock()
+	w.group.End()
+	if illegal == nil {
+		w.epoch.EndFence(err == nil && given&NoSucceed == 0 || err != nil && wasOpen)
+	}
+	if err != nil || refusal != nil || caught != nil {
+		return cmp.Or(err, refusal, caught)
+	}
+	return nil
+}
+
+// meetAtFence completes operations and runs the barrier. Locked.
+func (w *core) meetAtFence(illegal error) (refusal, err error) {
+	barrier := func() error {
+		return w.group.AgreeLocked(engine.Fence, w.serial, illegal, engine.Wait{Account: &w.stats.Waits[stats.Fence]}, w.subject)
+	}
+	if illegal != nil || len(w.active) == 0 {
+		return nil, barrier()
+	}
+	defer w.endEpoch()
+	// Between two ranks the barrier's message follows the operations down one link,
+	// and there is no third rank to look too early. Only a dynamic window, which
+	// must hear of refusals, then needs an answer.
+	if len(w.targets) != 2 || w.config.Flavor == FlavorDynamic {
+		return w.completeAll(remoteCompletion), barrier()
+	}
+	for _, ch := range w.active {
+		if err := ch.prepareToClose(); err != nil {
+			return nil, err
+		}
+	}
+	if err := barrier(); err != nil {
+		return w.completeAll(remoteCompletion), err
+	}
+	for _, ch := range w.active {
+		ch.leaveUnsettled()
+	}
+	return w.completeAll(localCompletion), nil
+}
+
+// prepareToClose readies the channel for a message that ends its epoch and has no
+// answer. That message, when it arrives, shows the earlier writes to be visible.
+func (ch *channel) prepareToClose() error {
+	if err := ch.finishReads(); err != nil {
+		return err
+	}
+	return ch.begin(localCompletion)
+}

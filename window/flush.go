@@ -1,0 +1,179 @@
+package window
+
+import (
+	"cmp"
+
+	"github.com/rma/rma/internal/memory"
+	"github.com/rma/rma/internal/stats"
+)
+
+// A level is how complete operations must become.
+type level bool
+
+const (
+	localCompletion  level = false
+	remoteCompletion level = true
+)
+
+// publish makes this goroutine's operations on mapped memory visible.
+func publish() {
+	if !memory.AtomicsAreBarriers {
+		memory.Barrier()
+	}
+}
+
+// isDirect reports whether a flush of target is legal and has nothing to wait for.
+func (w *core) isDirect(target int) bool {
+	return uint(target) < uint(len(w.direct)) && w.direct[target] != nil && w.epoch.Access(target).Passive()
+}
+
+// Flush returns once this rank's operations on target are complete there: any rank
+// that looks sees them. It needs a passive epoch on target, and returns holding the
+// lock. See MPI-3.1 §11.5.4.
+func (w *Win[T]) Flush(target int) error {
+	if w.isDirect(target) && w.engine.Err() == nil {
+		publish()
+		return nil
+	}
+	return w.failed("Flush", w.flush(target, remoteCompletion))
+}
+
+// FlushLocal returns once the slices of this rank's operations on target are the
+// caller's again. It needs a passive epoch on target.
+func (w *Win[T]) FlushLocal(target int) error {
+	if w.isDirect(target) {
+		return nil
+	}
+	return w.failed("FlushLocal", w.flush(target, localCompletion))
+}
+
+// FlushAll is Flush of every target that this rank has locked. Under LockAll it
+// costs nothing for targets that were not used.
+func (w *Win[T]) FlushAll() error {
+	err := w.epoch.AnyPassive()
+	if err == nil {
+		err = w.flushAll(remoteCompletion)
+	}
+	return w.failed("FlushAll", err)
+}
+
+// FlushLocalAll is FlushLocal of every target.
+func (w *Win[T]) FlushLocalAll() error {
+	err := w.epoch.AnyPassive()
+	if err == nil {
+		err = w.flushAll(localCompletion)
+	}
+	return w.failed("FlushLocalAll", err)
+}
+
+// Sync orders this rank's loads and stores of window memory with what comes before
+// and after, like a memory barrier. It needs a passive epoch.
+func (w *Win[T]) Sync() error {
+	err := w.epoch.AnyPassive()
+	if err == nil {
+		memory.Barrier()
+		if !w.allDirect {
+			w.engine.Progress()
+		}
+		err = w.engine.Err()
+	}
+	return w.failed("Sync", err)
+}
+
+func (w *core) flush(target int, l level) error {
+	if err := w.checkRank(target); err != nil || target == NoRank {
+		return err
+	}
+	access, err := w.epoch.Passive(target)
+	if err != nil {
+		return err
+	}
+	caught := w.checker.finish(target, l)
+	publish()
+	w.engine.Lock()
+	defer w.engine.Unlock()
+	ch := w.targets[target].channel
+	if l == remoteCompletion && w.targets[target].near == nil && w.epoch.Access(target) == access {
+		if ch, err = w.channel(target); err != nil {
+			return err
+		}
+		ch.enter(access)
+	}
+	if ch != nil {
+		err = ch.complete(l)
+	}
+	return cmp.Or(err, w.engine.Err(), caught)
+}
+
+func (w *core) flushAll(l level) error {
+	caught := w.checker.finishAll(l)
+	publish()
+	if w.allDirect {
+		return w.engine.Err()
+	}
+	w.engine.Lock()
+	defer w.engine.Unlock()
+	if l == remoteCompletion && w.anyFar && w.epoch.Locks() > 0 {
+		for _, ch := range w.active {
+			ch.enter(w.epoch.Access(ch.rank))
+		}
+	}
+	return cmp.Or(w.completeAll(l), caught)
+}
+
+// completeAll asks every target before it waits for any. Locked.
+func (w *core) completeAll(l level) (refusal error) {
+	// Other goroutines append to the list meanwhile, and none shortens it in an epoch.
+	active := w.active
+	for _, ch := range active {
+		if err := ch.begin(l); err != nil {
+			return err
+		}
+	}
+	for _, ch := range active {
+		refusal = cmp.Or(refusal, ch.complete(l))
+	}
+	return cmp.Or(w.engine.Err(), refusal)
+}
+
+// begin sends whatever complete will wait for. Locked.
+func (ch *channel) begin(l level) error {
+	if l == remoteCompletion {
+		// A signal is a message too: it must not be on its way when the window is freed.
+		if ch.signalled {
+			ch.signalled = false
+			ch.sent++
+		}
+		ch.ask()
+	}
+	if ch.data.device == nil && ch.atomics.device == nil {
+		return nil
+	}
+	return cmp.Or(ch.data.cover(ch.peer, bool(l)), ch.atomics.cover(ch.peer, false))
+}
+
+// complete waits for the channel's operations so far. Locked.
+func (ch *channel) complete(l level) error {
+	if err := ch.begin(l); err != nil {
+		return err
+	}
+	answer := ch.fetched
+	if l == remoteCompletion {
+		answer = ch.asked
+	}
+	data, atomics := completion{stream: &ch.data, ticket: ch.data.ticket}, completion{stream: &ch.atomics, ticket: ch.atomics.ticket}
+	if err := ch.awaitAnswer(answer, stats.Flush); err != nil {
+		return err
+	}
+	for _, done := range [...]completion{data, atomics} {
+		if device := done.stream.device; device != nil && device.Done() < done.ticket {
+			if err := ch.awaitLocal(ch.window.waiting(stats.Flush), done); err != nil {
+				return err
+			}
+		}
+	}
+	if l == remoteCompletion && ch.burst > 0 && ch.data.idle() {
+		ch.burst = 0
+	}
+	return ch.takeRefusal()
+}

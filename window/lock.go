@@ -1,0 +1,315 @@
+package window
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/rma/rma/internal/stats"
+	rmasync "github.com/rma/rma/sync"
+)
+
+// A LockKind says whether a lock excludes other origins.
+type LockKind uint8
+
+// The kinds of lock.
+const (
+	Shared    = LockKind(rmasync.Shared)
+	Exclusive = LockKind(rmasync.Exclusive)
+)
+
+func (k LockKind) String() string {
+	switch k {
+	case Shared:
+		return "Shared"
+	case Exclusive:
+		return "Exclusive"
+	}
+	return fmt.Sprintf("LockKind(%d)", uint8(k))
+}
+
+// Lock opens a passive epoch on target. Locks are granted in the order in which
+// they are asked for. It accepts [NoCheck].
+//
+// On this node Lock returns holding the lock. Across the network the request
+// travels with the first operation, and [Win.Flush] returns holding it. A window's
+// locks are taken in the order of the calls. See MPI-3.1 §11.5.3.
+func (w *Win[T]) Lock(kind LockKind, target int, asserts ...Assert) error {
+	return w.failed("Lock", w.lock(kind, target, asserts))
+}
+
+// Unlock completes this rank's operations on target, and ends the epoch.
+func (w *Win[T]) Unlock(target int) error { return w.failed("Unlock", w.unlock(target)) }
+
+// WithLock calls f between Lock and Unlock. This rank's goroutines take turns at
+// it, where a second Lock would be [ErrEpoch]. f must not lock the same target.
+func (w *Win[T]) WithLock(kind LockKind, target int, f func() error) (err error) {
+	if err := w.checkRank(target); err != nil {
+		return w.wrap("WithLock", err)
+	}
+	if target != NoRank {
+		queue := w.queue(target)
+		queue.Lock()
+		defer queue.Unlock()
+	}
+	if err := w.Lock(kind, target); err != nil {
+		return err
+	}
+	defer func() {
+		if unlockErr := w.Unlock(target); unlockErr != nil {
+			err = errors.Join(err, unlockErr)
+		}
+	}()
+	return f()
+}
+
+func (w *core) queue(target int) *sync.Mutex {
+	w.queuesMu.Lock()
+	defer w.queuesMu.Unlock()
+	if w.queues == nil {
+		w.queues = map[int]*sync.Mutex{}
+	}
+	if w.queues[target] == nil {
+		w.queues[target] = new(sync.Mutex)
+	}
+	return w.queues[target]
+}
+
+// passiveAccess checks the arguments of Lock and LockAll.
+func (w *core) passiveAccess(access rmasync.Access, asserts []Assert) (rmasync.Access, error) {
+	if w.config.NoLocks {
+		return access, fmt.Errorf("%w: the window was made with NoLocks", ErrEpoch)
+	}
+	given, err := combine(asserts, NoCheck)
+	if given&NoCheck != 0 {
+		access = rmasync.Unchecked
+	}
+	return access, err
+}
+
+func (w *core) lock(kind LockKind, target int, asserts []Assert) error {
+	if kind != Shared && kind != Exclusive {
+		return fmt.Errorf("%w: %v is neither Shared nor Exclusive", ErrOp, kind)
+	}
+	access, err := w.passiveAccess(rmasync.Access(kind), asserts)
+	if err != nil {
+		return err
+	}
+	if uint(target) >= uint(len(w.targets)) {
+		return w.checkRank(target)
+	}
+	if err := w.epoch.BeginLock(target); err != nil {
+		return err
+	}
+	n := w.targets[target].near
+	if err = w.engine.Err(); err == nil && w.anyFar {
+		err = w.orderLock(target)
+	}
+	if err == nil && n != nil && access != rmasync.Unchecked {
+		err = w.acquire(n, access)
+	}
+	if err != nil {
+		w.epoch.EndUnlock(target)
+		return err
+	}
+	w.epoch.EndLock(target, access)
+	return nil
+}
+
+// orderLock secures the far lock before this one, so that programs that lock in a
+// consistent order cannot deadlock. It also lists a far target for FlushAll.
+func (w *core) orderLock(target int) error {
+	w.engine.Lock()
+	defer w.engine.Unlock()
+	if earlier := w.lastLock; earlier != nil && earlier.rank != target && w.epoch.Access(earlier.rank).Passive() {
+		earlier.enter(w.epoch.Access(earlier.rank))
+		if err := earlier.awaitGrant(); err != nil {
+			return err
+		}
+	}
+	if w.targets[target].near != nil {
+		return nil
+	}
+	var err error
+	w.lastLock, err = w.channel(target)
+	return err
+}
+
+// acquire takes the lock of a target on this node.
+func (w *core) acquire(n *near, access rmasync.Access) error {
+	claim := rmasync.Claim{Access: access, Rank: w.engine.Rank}
+	attempt := n.control.Lock.Try(&claim)
+	if attempt.Granted {
+		return nil
+	}
+	w.stats.LocksContended.Add(1)
+	for ; !attempt.Granted; attempt = n.control.Lock.Try(&claim) {
+		if err := w.awaitLock(n, access, attempt.Seen); err != nil {
+			return err
+		}
+	}
+	if attempt.Wake {
+		w.wakeClaimants()
+	}
+	return nil
+}
+
+func (w *core) awaitLock(n *near, access rmasync.Access, seen uint64) error {
+	w.engine.Lock()
+	defer w.engine.Unlock()
+	return w.engine.Changed(w.waiting(stats.Lock), &n.control.Lock.Word, seen, func() string {
+		call := fmt.Sprintf("Lock(%v, %d)", LockKind(access), n.rank)
+		if access == rmasync.All {
+			call = fmt.Sprintf("LockAll, at rank %d,", n.rank)
+		}
+		return fmt.Sprintf("%s%s, %s", call, w.subject, rmasync.DescribeLock(seen))
+	})
+}
+
+func (w *core) wakeClaimants() {
+	for _, n := range w.nearby {
+		w.nudge(n)
+	}
+}
+
+func (w *core) releaseLock(n *near, access rmasync.Access) {
+	if access != rmasync.Unchecked && n.control.Lock.Release(access) {
+		w.wakeClaimants()
+	}
+}
+
+func (w *core) unlock(target int) error {
+	if uint(target) >= uint(len(w.targets)) {
+		return w.checkRank(target)
+	}
+	access, err := w.epoch.BeginUnlock(target)
+	if err != nil {
+		return err
+	}
+	if w.direct[target] == nil {
+		caught := w.checker.finish(target, remoteCompletion)
+		err = cmp.Or(w.closeLocked(target), caught)
+	}
+	publish()
+	if n := w.targets[target].near; n != nil && !w.freed.Load() {
+		w.releaseLock(n, access)
+	}
+	w.epoch.EndUnlock(target)
+	if err == nil {
+		err = w.engine.Err()
+	}
+	return err
+}
+
+// closeLocked completes the operations of a Lock, and leaves a far target's gate.
+func (w *core) closeLocked(target int) error {
+	w.engine.Lock()
+	defer w.engine.Unlock()
+	ch := w.targets[target].channel
+	if ch == nil {
+		return nil
+	}
+	err := ch.leavePassive()
+	if err == nil {
+		err = ch.complete(remoteCompletion)
+	}
+	if w.epoch.Locks() == 1 {
+		w.endEpoch()
+	}
+	return err
+}
+
+// leavePassive sends the unlock behind the operations, if a lock was asked for.
+func (ch *channel) leavePassive() error {
+	if ch.entered == rmasync.None {
+		return nil
+	}
+	if err := ch.finishReads(); err != nil {
+		return err
+	}
+	ch.leave(ch.entered)
+	return nil
+}
+
+// LockAll opens a passive epoch on every rank, with shared locks. It is not
+// collective, and accepts [NoCheck]. It waits only while a writer holds a lock, and
+// across the network asks just the targets that are used.
+func (w *Win[T]) LockAll(asserts ...Assert) error { return w.failed("LockAll", w.lockAll(asserts)) }
+
+// UnlockAll completes this rank's operations, and ends the epoch of LockAll.
+func (w *Win[T]) UnlockAll() error { return w.failed("UnlockAll", w.unlockAll()) }
+
+func (w *core) lockAll(asserts []Assert) error {
+	access, err := w.passiveAccess(rmasync.All, asserts)
+	if err == nil {
+		err = w.epoch.BeginLockAll()
+	}
+	if err != nil {
+		return err
+	}
+	if err = w.engine.Err(); err == nil && access == rmasync.All {
+		err = w.acquireAll()
+	}
+	if err != nil {
+		w.epoch.EndAccess()
+		return err
+	}
+	w.epoch.EndLockAll(access)
+	return nil
+}
+
+// acquireAll takes the locks on this node. It holds none while it waits, since a
+// writer may want several in an order of its own.
+func (w *core) acquireAll() error {
+	for held := 0; held < len(w.nearby); {
+		n := w.nearby[held]
+		attempt := n.control.Lock.Try(&rmasync.Claim{Access: rmasync.All})
+		if attempt.Granted {
+			held++
+			continue
+		}
+		for ; held > 0; held-- {
+			w.releaseLock(w.nearby[held-1], rmasync.All)
+		}
+		w.stats.LocksContended.Add(1)
+		if err := w.awaitLock(n, rmasync.All, attempt.Seen); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (w *core) unlockAll() error {
+	access, err := w.epoch.BeginUnlockAll()
+	if err != nil {
+		return err
+	}
+	if !w.allDirect {
+		caught := w.checker.finishAll(remoteCompletion)
+		err = cmp.Or(w.closeAllLocked(), caught)
+	}
+	publish()
+	for _, n := range w.nearby {
+		if !w.freed.Load() {
+			w.releaseLock(n, access)
+		}
+	}
+	w.epoch.EndAccess()
+	if err == nil {
+		err = w.engine.Err()
+	}
+	return err
+}
+
+func (w *core) closeAllLocked() error {
+	w.engine.Lock()
+	defer w.engine.Unlock()
+	defer w.endEpoch()
+	for _, ch := range w.active {
+		if err := ch.leavePassive(); err != nil {
+			return err
+		}
+	}
+	return w.completeAll(remoteCompletion)
+}

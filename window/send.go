@@ -1,0 +1,175 @@
+package window
+
+import (
+	"encoding/binary"
+
+	"github.com/rma/rma/internal/engine"
+	"github.com/rma/rma/internal/stats"
+	rmasync "github.com/rma/rma/sync"
+)
+
+// Operations that travel as messages. The source has been consumed when the call
+// returns. These functions need the engine locked, and may wait.
+
+// send issues o to a target whose memory is not mapped.
+func (w *core) send(o *operation) (completion, error) {
+	if err := w.engine.Err(); err != nil {
+		return completion{}, err
+	}
+	// The epoch may have closed while this goroutine queued for the lock.
+	if !o.deferred && w.epoch.Access(o.target) != o.access {
+		var err error
+		if o.access, err = w.epoch.Admit(o.target); err != nil {
+			return completion{}, err
+		}
+	}
+	if o.size == 0 && !o.notifies {
+		return completion{}, nil
+	}
+	ch, err := w.channel(o.target)
+	if err != nil {
+		return completion{}, err
+	}
+	ch.enter(o.access)
+	switch {
+	case w.config.NICAtomics && (o.atomic() || o.notifies):
+		return ch.issueWithNIC(o)
+	case o.size > 0 && ch.injects(o):
+		return ch.inject(o)
+	}
+	return ch.pack(o)
+}
+
+// pack sends o by messages.
+func (ch *channel) pack(o *operation) (done completion, err error) {
+	credited := true
+	if ch.gated() {
+		// What the gate may keep must be small, and must not rely on cached layouts.
+		if cost := 2*o.size + rmasync.MessageCost; o.layout == nil && o.size <= maxAheadSize && ch.ahead+cost <= rmasync.MaxAhead {
+			ch.ahead, credited = ch.ahead+cost, false
+		} else if err := ch.awaitAnswer(ch.ask(), stats.PSCW); err != nil {
+			return done, err
+		}
+	}
+	h := engine.Header{
+		Kind: kindPut + engine.Kind(o.kind), Op: uint8(o.op), Elem: uint8(o.elem),
+		Port: ch.target.port, Reply: ch.port, Offset: uint64(o.offset),
+	}
+	if o.notifies {
+		h.Notify = uint16(o.slot + 1)
+	}
+	var layout *sentLayout
+	if o.layout != nil {
+		if layout, err = ch.define(o.layout); err != nil {
+			return done, err
+		}
+		h.Layout = layout.slot + 1
+	}
+	switch {
+	case o.size == 0:
+		err = ch.signal(o.slot)
+	case o.kind == stats.CompareAndSwap:
+		err = ch.sendCompareAndSwap(o, &h, credited)
+	default:
+		err = ch.sendParts(o, &h, credited)
+	}
+	if layout != nil {
+		ch.doneWith(layout)
+	}
+	if err != nil {
+		return done, err
+	}
+	ch.packed[o.kind].Add(o.size)
+	if o.notifies || o.reads() && o.size >= ch.peer.Limits.Batch {
+		ch.peer.Push()
+	}
+	if o.reads() {
+		done.channel, done.answer = ch, ch.fetched
+	}
+	return done, nil
+}
+
+// maxAheadSize is the longest operation that is sent before its epoch is granted.
+const maxAheadSize = 2 << 10
+
+func (ch *channel) signal(slot int) error {
+	if err := ch.peer.Room(0, engine.NoReply); err != nil {
+		return err
+	}
+	h, _ := ch.append(engine.KindSignal, 0)
+	h.Notify = uint16(slot)
+	ch.peer.Push()
+	return nil
+}
+
+// creditFor is what a request takes for a reply of n bytes. One that a gate may
+// hold takes none, or it could starve the peer's other windows.
+func creditFor(n int, credited bool) int {
+	if credited {
+		return n
+	}
+	return engine.NoReply
+}
+
+func (ch *channel) sendCompareAndSwap(o *operation, h *engine.Header, credited bool) error {
+	const words = 16
+	credit := creditFor(o.size, credited)
+	if err := ch.peer.Room(words, credit); err != nil {
+		return err
+	}
+	payload := ch.peer.AppendPart(h, engine.Part{Total: words}, words)
+	binary.NativeEndian.PutUint64(payload, o.compare)
+	binary.NativeEndian.PutUint64(payload[8:], o.swap)
+	ch.sent++
+	ch.expect(&o.result, 0, o.size, credit)
+	return nil
+}
+
+func (ch *channel) sendParts(o *operation, h *engine.Header, credited bool) error {
+	p := ch.peer
+	carries := o.writes()
+	if !carries {
+		h.Flags |= engine.FlagNoPayload
+	}
+	if o.result.Type != nil {
+		h.Flags |= flagInline
+	}
+	for at := 0; at < o.size; {
+		part, rest := engine.Part{At: uint64(at), Total: uint64(o.size)}, o.size-at
+		if o.kind == stats.Put && o.layout == nil && o.source.Type == nil {
+			if err := p.RoomToCarry(rest); err != nil {
+				return err
+			}
+			at += p.Carry(h, part, o.source.Mem[at:])
+			ch.sent++
+			continue
+		}
+
+		n, carried, credit := p.Piece(rest, o.size), 0, engine.NoReply
+		if o.kind == stats.Get {
+			n = min(rest, p.MaxRequest())
+		} else if o.atomic() {
+			n = min(o.piece(n, rest), p.MaxPayload())
+		}
+		if carries {
+			carried = n
+		}
+		if o.reads() {
+			credit = creditFor(n, credited)
+		}
+		if err := p.Room(carried, credit); err != nil {
+			return err
+		}
+		if payload := p.AppendPart(h, part, n); carries {
+			o.source.Pack(payload, at)
+		}
+		if ch.sent++; o.reads() {
+			ch.expect(&o.result, at, at+n, credit)
+		}
+		if at += n; o.reads() && at < o.size {
+			p.Push()
+		}
+		p.Commit()
+	}
+	return nil
+}

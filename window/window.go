@@ -1,0 +1,240 @@
+package window
+
+import (
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/rma/rma/comm"
+	"github.com/rma/rma/datatype"
+	"github.com/rma/rma/internal/engine"
+	"github.com/rma/rma/internal/memory"
+	"github.com/rma/rma/internal/stats"
+	rmasync "github.com/rma/rma/sync"
+	"github.com/rma/rma/transport"
+)
+
+// A Win is a window whose displacements count elements of T.
+type Win[T any] struct {
+	*core
+	element
+}
+
+// An element describes the T of a Win.
+type element struct {
+	typ  *datatype.Type
+	size int
+	// plain is the kind of T's elements if they fill it, and otherwise Mixed.
+	plain  datatype.Kind
+	padded bool
+	// operators has a bit for each Op that applies to a plain element.
+	operators uint64
+	scalar    bool // CompareAndSwap applies
+	// array is the latest type of several padded elements.
+	array atomic.Pointer[datatype.Type]
+}
+
+func (e *element) init(typ *datatype.Type, size int) error {
+	if err := typ.Err(); err != nil {
+		return err
+	}
+	if typ.Size() == 0 {
+		return fmt.Errorf("%w: the element type has no bytes", ErrType)
+	}
+	e.typ, e.size, e.padded = typ, size, typ.Size() != size
+	if e.padded {
+		return nil
+	}
+	e.plain = typ.Kind()
+	e.scalar = swappable(e.plain) && e.plain.Size() == size
+	e.operators = operatorsByKind[e.plain]
+	return nil
+}
+
+var operatorsByKind = func() (table [datatype.NumKinds]uint64) {
+	for kind := range table {
+		for op := datatype.Sum; op <= datatype.NoOp; op++ {
+			if op.Check(datatype.Kind(kind)) == nil {
+				table[kind] |= 1 << op
+			}
+		}
+	}
+	return table
+}()
+
+// times returns the layout of n elements, or nil if they have no padding.
+func (e *element) times(n int) *datatype.Type {
+	if !e.padded {
+		return nil
+	}
+	if n == 1 {
+		return e.typ
+	}
+	array := e.array.Load()
+	if array == nil || array.Size() != n*e.typ.Size() {
+		array = datatype.Contiguous(n, e.typ)
+		e.array.Store(array)
+	}
+	return array
+}
+
+// A core is a window apart from its element type. All views share it.
+type core struct {
+	// direct has the targets whose operations are plain loads and stores.
+	direct []*near
+	epoch  rmasync.Epoch
+	engine *engine.Engine
+
+	targets []target
+	nearby  []*near // this rank among them
+	self    *near
+	// allDirect says that no operation is ever left incomplete.
+	allDirect bool
+	// anyFar says that some target's control words cannot be mapped.
+	anyFar bool
+
+	comm    *comm.Comm
+	group   *engine.Group
+	service *service
+	stats   *stats.Window
+	config  config
+	subject string
+	serial  uint64 // the same on every rank
+	port    uint16
+	freed   atomic.Bool
+	// undo releases what the window holds, last first.
+	undo []func() error
+
+	local []byte
+	// whole is what SharedQuery(NoRank) returns, and parts what each rank has of it.
+	whole         []byte
+	parts         func(rank int) []byte
+	notifications engine.Counters
+	checker       *checker
+
+	// Guarded by the engine's lock.
+	gate     rmasync.Gate
+	channels []*channel
+	active   []*channel // used in the open epoch
+	regions  regionTable
+	lastLock *channel // to the latest far target of Lock
+	ready    bool     // for messages
+
+	// Guarded by the epoch's transitions.
+	started   []int
+	posted    []int
+	completes uint64 // expected so far
+
+	queuesMu sync.Mutex
+	queues   map[int]*sync.Mutex // of WithLock, by target
+}
+
+// A target is what every rank knows of every other. With its entries in direct,
+// the epoch and the control words, it stays within 64 bytes.
+type target struct {
+	near    *near    // nil unless its control words are mapped
+	channel *channel // made on first use
+	size    int
+	address uint64
+	key     uint32
+	port    uint16
+	slots   uint16
+}
+
+// A near is a target on this node.
+type near struct {
+	mem      []byte
+	counters *stats.Traffic
+	stripes  *rmasync.Stripes
+	address  uint64
+	control  rmasync.Control
+	link     transport.SharedLink // nil for this rank
+	rank     int
+	mapped   bool   // mem is the target's memory
+	starts   uint64 // epochs that this rank has started on it
+}
+
+// nudge follows an update of one of n's control words.
+func (w *core) nudge(n *near) {
+	if n.link != nil {
+		n.link.Nudge()
+	} else {
+		w.engine.Nudge()
+	}
+}
+
+func (w *core) waiting(reason stats.Sync) engine.Wait {
+	return engine.Wait{Account: &w.stats.Waits[reason], Freed: &w.freed}
+}
+
+// Local returns this rank's part of the window: nil for a dynamic window, and
+// after Free. A slice of memory that the window allocated faults after Free.
+func (w *Win[T]) Local() []T {
+	if w.freed.Load() || w.config.Flavor == FlavorDynamic {
+		return nil
+	}
+	return memory.Slice[T](w.local)
+}
+
+// Comm returns the communicator on which the window was made.
+func (w *Win[T]) Comm() *comm.Comm { return w.comm }
+
+// Info describes the window.
+func (w *Win[T]) Info() Info {
+	info := w.config.Info
+	info.Size, info.DispUnit = len(w.local), w.size
+	return info
+}
+
+// Len returns the number of elements that a rank exposes: 0 in a dynamic window.
+func (w *Win[T]) Len(rank int) (int, error) {
+	if err := w.checkRank(rank); err != nil || rank == NoRank {
+		return 0, w.failed("Len", err)
+	}
+	return w.targets[rank].size / w.size, nil
+}
+
+// SharedQuery returns a rank's part of a window from [AllocateShared], for loads
+// and stores. For [NoRank] it returns all the parts as one array, or if they are
+// [Noncontiguous], the first that is not empty. See MPI-3.1 §11.2.3.
+func (w *Win[T]) SharedQuery(rank int) ([]T, error) {
+	err := w.checkRank(rank)
+	if err == nil && w.config.Flavor != FlavorShared {
+		err = fmt.Errorf("%w: the window does not come from AllocateShared", ErrOp)
+	}
+	if err != nil {
+		return nil, w.failed("SharedQuery", err)
+	}
+	mem := w.whole
+	if rank != NoRank {
+		mem = w.targets[rank].near.mem
+	}
+	if err := checkAlignment[T](mem); err != nil {
+		return nil, w.failed("SharedQuery", err)
+	}
+	return memory.Slice[T](mem), nil
+}
+
+func checkAlignment[T any](mem []byte) error {
+	if align := memory.AlignOf[T](); len(mem) > 0 && memory.Address(mem)%uint64(align) != 0 {
+		return fmt.Errorf("%w: the memory is not aligned to %d bytes", ErrType, align)
+	}
+	return nil
+}
+
+// View returns the same window, with the same epochs, in elements of U. It is not
+// collective. Freeing any view frees the window.
+func View[U, T any](w *Win[T]) (*Win[U], error) {
+	view := &Win[U]{core: w.core}
+	err := w.epoch.Live()
+	if err == nil {
+		err = view.init(datatype.Of[U](), memory.SizeOf[U]())
+	}
+	if err == nil {
+		err = checkAlignment[U](w.local)
+	}
+	if err != nil {
+		return nil, w.failed("View", err)
+	}
+	return view, nil
+}
