@@ -52,6 +52,16 @@ func (c *Comm) Rank() int { return c.group().Rank() }
 // Size returns the number of ranks in c.
 func (c *Comm) Size() int { return c.group().Size() }
 
+// Transport says how a rank of c is reached: "self", "shm", "verbs" or "tcp". It
+// returns "" for a rank outside c.
+func (c *Comm) Transport(rank int) string {
+	g := c.group()
+	if rank < 0 || rank >= g.Size() {
+		return ""
+	}
+	return g.Engine().Routes[g.WorldRank(rank)].String()
+}
+
 // Context is cancelled when the job fails or the world closes.
 func (c *Comm) Context() context.Context { return c.group().Engine().Context() }
 

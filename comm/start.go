@@ -39,7 +39,13 @@ func join(launcher bootstrap.Launcher, opts job.Options) (*Comm, error) {
 	if err != nil {
 		return nil, err
 	}
-	return (*Comm)(r.Comm(r.World)), nil
+	world := (*Comm)(r.Comm(r.World))
+	if err := world.startMetrics(); err != nil {
+		r.Engine.Fail(err)
+		_ = r.Close() // it can only repeat the cause
+		return nil, err
+	}
+	return world, nil
 }
 
 // Main is Init, f and Close. It returns if all succeed. An error or a panic is

@@ -1,0 +1,3 @@
+package comm
+
+func (c *Comm) startMetrics() error { return nil }
