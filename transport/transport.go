@@ -76,11 +76,13 @@ type Link interface {
 	Ready() bool
 	// Reserve returns 8-aligned space for the next frame: at least n bytes and at
 	// most Limits.MaxFrame. It returns nil if there is no room or no connection.
-	// The space stays valid, across any other calls, until Send.
+	// The space stays valid, across any other calls, until Send, which is
+	// harmless if the link was lost meanwhile.
 	Reserve(n int) []byte
 	// Send sends the first n reserved bytes at once. n is a positive multiple of 8.
 	Send(n int)
 	// Idle reports whether closing the transport would lose nothing that was sent.
+	// It may be costly. Poll and Arm treat its turning true as work.
 	Idle() bool
 	// OneSided returns nil unless the peer's memory can be reached without its help.
 	OneSided() OneSided
@@ -91,6 +93,10 @@ type BulkLink interface {
 	// SendBulk is Send, followed by 1 to Limits.MaxBulk bytes. It keeps no
 	// reference to bulk: what cannot leave at once is copied.
 	SendBulk(n int, bulk []byte)
+	// HoldBulk is SendBulk, but the end may stay behind until Push or the next
+	// send, to share a packet with it.
+	HoldBulk(n int, bulk []byte)
+	Push()
 }
 
 // A Sink takes what arrives. Apart from Wake, it is called only from Poll and

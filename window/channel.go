@@ -36,9 +36,10 @@ type channel struct {
 	entered, requested rmasync.Access
 	entry              uint64
 	ahead              int
+	lockWord           uint64 // at the target, when the channel last inquired
 
 	data, atomics stream
-	signalled     bool // by a write, since the last flush
+	signalled     bool // by a write
 	// burst counts the small operations since the last wait.
 	burst  int
 	values [maxUnbatched][maxValue]byte
@@ -145,7 +146,7 @@ func (ch *channel) awaitAnswer(number uint64, reason stats.Sync) error {
 	if ch.answered.Load() >= number {
 		return nil
 	}
-	if ch.gated() && ch.entered.Passive() {
+	if ch.gated() && ch.requested.Passive() {
 		reason = stats.Lock
 	}
 	return ch.awaitLocal(ch.window.waiting(reason), completion{answer: number})
@@ -154,6 +155,7 @@ func (ch *channel) awaitAnswer(number uint64, reason stats.Sync) error {
 func (ch *channel) awaitLocal(wait engine.Wait, done completion) error {
 	e := ch.window.engine
 	if ch.answered.Load() < done.answer {
+		wait.Inquirer = ch
 		if err := e.AtLeast(wait, &ch.answered, done.answer, ch.describeWait); err != nil {
 			return err
 		}
@@ -169,11 +171,24 @@ func (ch *channel) awaitLocal(wait engine.Wait, done completion) error {
 	return nil
 }
 
-func (ch *channel) describeWait() string {
-	if ch.gated() {
-		return fmt.Sprintf("an epoch of %v%s, for rank %d to grant it", ch.requested, ch.window.subject, ch.peer.Rank)
+// Inquire asks who holds the lock that the channel may be waiting for.
+func (ch *channel) Inquire() {
+	if ch.lockWord = 0; ch.gated() && ch.requested.Passive() {
+		h, _ := ch.peer.Append(kindInquire, ch.target.port, 0)
+		h.Reply = ch.port
+		ch.sent++ // so that Free waits for the reply
 	}
-	return fmt.Sprintf("completing operations%s, for rank %d to answer", ch.window.subject, ch.peer.Rank)
+}
+
+func (ch *channel) describeWait() string {
+	switch w := ch.window; {
+	case ch.gated() && ch.lockWord != 0:
+		return w.describeLock(ch.requested, ch.rank, ch.lockWord)
+	case ch.gated() && ch.requested == rmasync.Started:
+		return w.describeStart(ch.rank)
+	default:
+		return fmt.Sprintf("completing operations%s, for rank %d to answer", w.subject, ch.peer.Rank)
+	}
 }
 
 // gated reports whether the target's gate may be holding the channel's messages.
@@ -240,6 +255,10 @@ var errStrayReply = errors.New("a reply matches no request")
 func (ch *channel) Serve(_ *engine.Peer, m *engine.Message) error {
 	if m.Flags&flagRefused != 0 {
 		return ch.refused(m)
+	}
+	if m.Flags&flagLockWord != 0 {
+		ch.lockWord = m.Offset
+		return nil
 	}
 	if ch.expected.head == ch.expected.tail {
 		return errStrayReply

@@ -139,11 +139,6 @@ func (w *core) completeAll(l level) (refusal error) {
 // begin sends whatever complete will wait for. Locked.
 func (ch *channel) begin(l level) error {
 	if l == remoteCompletion {
-		// A signal is a message too: it must not be on its way when the window is freed.
-		if ch.signalled {
-			ch.signalled = false
-			ch.sent++
-		}
 		ch.ask()
 	}
 	if ch.data.device == nil && ch.atomics.device == nil {

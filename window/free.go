@@ -36,6 +36,9 @@ func (w *core) settleAll() error {
 	w.engine.Lock()
 	defer w.engine.Unlock()
 	for _, ch := range w.channels {
+		if ch.signalled { // which is a message too, though it has no number
+			ch.sent++
+		}
 		if err := ch.awaitAnswer(ch.ask(), stats.Flush); err != nil {
 			return err
 		}

@@ -158,13 +158,16 @@ func (w *core) acquire(n *near, access rmasync.Access) error {
 func (w *core) awaitLock(n *near, access rmasync.Access, seen uint64) error {
 	w.engine.Lock()
 	defer w.engine.Unlock()
-	return w.engine.Changed(w.waiting(stats.Lock), &n.control.Lock.Word, seen, func() string {
-		call := fmt.Sprintf("Lock(%v, %d)", LockKind(access), n.rank)
-		if access == rmasync.All {
-			call = fmt.Sprintf("LockAll, at rank %d,", n.rank)
-		}
-		return fmt.Sprintf("%s%s, %s", call, w.subject, rmasync.DescribeLock(seen))
-	})
+	word := &n.control.Lock.Word
+	return w.engine.Changed(w.waiting(stats.Lock), word, seen, func() string { return w.describeLock(access, n.rank, seen) })
+}
+
+func (w *core) describeLock(access rmasync.Access, target int, word uint64) string {
+	call := fmt.Sprintf("Lock(%v, %d)", LockKind(access), target)
+	if access == rmasync.All {
+		call = fmt.Sprintf("LockAll, at rank %d,", target)
+	}
+	return fmt.Sprintf("%s%s, %s", call, w.subject, rmasync.DescribeLock(word))
 }
 
 func (w *core) wakeClaimants() {

@@ -25,6 +25,8 @@ const (
 	// kindPin asks for the [lease] of Len attached bytes, which lasts until kindUnpin.
 	kindPin
 	kindUnpin
+	// kindInquire asks for the lock's word, past the gate and outside the numbering.
+	kindInquire
 )
 
 const (
@@ -34,6 +36,8 @@ const (
 	// for the reply to a request only if flagAnswers is set too.
 	flagRefused
 	flagAnswers
+	// flagLockWord marks the reply to kindInquire, which has the word in Offset.
+	flagLockWord
 )
 
 // A lease lets an origin reach attached memory one-sidedly.

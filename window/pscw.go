@@ -102,9 +102,7 @@ func (w *core) startEpoch(targets []int, asserts []Assert) (err error) {
 	for _, target := range w.started {
 		if n := w.targets[target].near; n != nil && err == nil {
 			n.starts++
-			err = w.awaitCount(&w.self.control.Posts[target], n.starts, func() string {
-				return fmt.Sprintf("Start%s, for the Post of rank %d", w.subject, target)
-			})
+			err = w.awaitCount(&w.self.control.Posts[target], n.starts, func() string { return w.describeStart(target) })
 		}
 	}
 	if err != nil {
@@ -113,6 +111,10 @@ func (w *core) startEpoch(targets []int, asserts []Assert) (err error) {
 	}
 	w.epoch.EndStart(w.started)
 	return nil
+}
+
+func (w *core) describeStart(target int) string {
+	return fmt.Sprintf("Start%s, for the Post of rank %d", w.subject, target)
 }
 
 func (w *core) awaitCount(counter *atomic.Uint64, want uint64, what func() string) error {

@@ -24,6 +24,10 @@ func (s *server) Serve(p *engine.Peer, m *engine.Message) error {
 	case m.Kind == kindDefine || m.Kind == kindForget:
 		// Layouts belong to the peer, not the window, so no gate may delay them.
 		return s.service.remote(p).received.update(m)
+	case m.Kind == kindInquire:
+		h, _ := p.Append(engine.KindReply, m.Reply, 0)
+		h.Flags, h.Offset = flagLockWord, s.self.control.Lock.Word.Load()
+		return nil
 	case s.gate.Blocks(p):
 		return s.gate.SetAside(p, m)
 	}

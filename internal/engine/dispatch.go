@@ -138,6 +138,7 @@ type sink struct{ *Engine }
 
 func (s sink) Receive(from int, frame []byte) {
 	p, m := s.Peer(from), &s.message
+	p.heard = true
 	for len(frame) > 0 {
 		var err error
 		if frame, err = m.decode(frame); err == nil {
@@ -213,7 +214,8 @@ func (s sink) Signal(from int, value uint32) {
 
 func (s sink) Lost(rank int, cause error) {
 	p := s.Peer(rank)
-	if !p.left && s.suspect == nil {
+	// A peer that never knew of this link has no reason to take leave on it.
+	if !p.left && s.suspect == nil && (p.heard || !s.leaving) {
 		s.suspect = &fault.PeerError{Rank: rank, Cause: limits.Explain(cause).Error()}
 	}
 	p.lost = true
@@ -251,7 +253,9 @@ func (e *Engine) accuse() {
 		}
 	}
 	e.polling = false
-	e.fail(e.suspect)
+	if !e.peers[e.suspect.Rank].left {
+		e.fail(e.suspect)
+	}
 	e.suspect = nil
 }
 

@@ -86,6 +86,7 @@ type Engine struct {
 	failure atomic.Pointer[error]
 	ctx     context.Context
 	cancel  context.CancelCauseFunc
+	leaving bool // this rank has left the world
 	closing bool // every rank has left the world
 	stopped bool
 }
@@ -151,7 +152,8 @@ func (e *Engine) Service(create func() (Service, error)) (Service, error) {
 	return e.service, nil
 }
 
-// Settle has the service give up what other ranks may be waiting for.
+// Settle precedes the last barrier. The service gives up what other ranks may be
+// waiting for.
 func (e *Engine) Settle() {
 	e.Lock()
 	service := e.service
@@ -159,6 +161,9 @@ func (e *Engine) Settle() {
 	if service != nil {
 		service.Settle()
 	}
+	e.Lock()
+	defer e.Unlock()
+	e.leaving = true
 }
 
 // Fail ends the job, with this rank as the cause.

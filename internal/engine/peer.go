@@ -35,7 +35,7 @@ type Peer struct {
 	onHeap   bool // frame is
 	spill    [][]byte
 	unsent   bool
-	held     bool // one-sided requests wait for a push
+	held     bool // the link holds something back until a push
 	borrowed int
 
 	ports   portTable
@@ -46,6 +46,7 @@ type Peer struct {
 	}
 	letter *letter // whose payload is arriving
 
+	heard            bool // from the peer
 	told, left, lost bool // this rank said its last word; the peer did; the link died
 }
 
@@ -224,7 +225,13 @@ func (p *Peer) Carry(h *Header, part Part, data []byte) int {
 		bulky := *h
 		bulky.Flags |= flagBulk
 		p.AppendPart(&bulky, part, n)
-		p.bulk.SendBulk(p.used, data[:n])
+		// What a caller sends is usually followed by a flush, and a reply by nothing.
+		if p.engine.polling {
+			p.bulk.SendBulk(p.used, data[:n])
+		} else {
+			p.bulk.HoldBulk(p.used, data[:n])
+			p.held = true
+		}
 		p.frame, p.used = nil, 0
 		return n
 	}
@@ -276,7 +283,9 @@ func (p *Peer) Push() {
 		p.send()
 	}
 	if p.held {
-		p.held = false
+		if p.held = false; p.bulk != nil {
+			p.bulk.Push()
+		}
 		for _, device := range [...]transport.OneSided{p.oneSided, p.nic} {
 			if device != nil {
 				device.Push()

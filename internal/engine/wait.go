@@ -26,6 +26,14 @@ type Wait struct {
 	// Freed, if not nil, ends the wait with ErrFreed once it is set and the engine
 	// is stirred. The wait's words are not touched after that.
 	Freed *atomic.Bool
+	// Inquirer, if not nil, is told halfway to the stall warning.
+	Inquirer Inquirer
+}
+
+// An Inquirer finds out what a stall warning should say.
+type Inquirer interface {
+	// Inquire is called with the engine locked, and does not wait.
+	Inquire()
 }
 
 type goalKind uint8
@@ -160,7 +168,7 @@ func now() time.Duration { return time.Since(processStart) }
 // A stopwatch accounts for a wait, and warns once if it lasts.
 type stopwatch struct {
 	sampled, began time.Duration // zero if not read
-	warned         bool
+	halves         int           // of the time to the warning, that have passed
 }
 
 func (e *Engine) wait(w *waiter, done func() bool, what func() string) (err error) {
@@ -179,7 +187,7 @@ func (e *Engine) wait(w *waiter, done func() bool, what func() string) (err erro
 		}
 	}
 	if len(s.spare) < maxSpare {
-		w.Ctx = nil
+		w.Ctx, w.Inquirer = nil, nil
 		s.spare = append(s.spare, w)
 	}
 	return err
@@ -269,7 +277,7 @@ func (e *Engine) spin(w *waiter, clock *stopwatch, patience time.Duration, done 
 		}
 		yields := idle > eagerPolls || e.Crowded && !active
 		if polls%clockPolls == 0 || yields {
-			t := e.readClock(clock, what)
+			t := e.readClock(w, clock, what)
 			if idleSince == 0 {
 				idleSince = t
 			}
@@ -305,16 +313,29 @@ func (e *Engine) Pause(tries int) {
 	}
 }
 
-func (e *Engine) readClock(c *stopwatch, what func() string) time.Duration {
+func (e *Engine) readClock(w *waiter, c *stopwatch, what func() string) time.Duration {
 	t := now()
 	if c.began == 0 {
 		c.began = t
 	}
-	if limit := e.Settings.StallWarning; limit > 0 && !c.warned && t-c.began >= limit {
-		c.warned = true
-		e.Warn(fmt.Sprintf("rank %d: %s: still waiting after %v", e.Rank, what(), limit))
+	if due := e.nextHalf(c); due == 0 || t < due {
+		return t
+	}
+	if c.halves++; c.halves == 2 {
+		e.Warn(fmt.Sprintf("rank %d: %s: still waiting after %v", e.Rank, what(), e.Settings.StallWarning))
+	} else if w.Inquirer != nil {
+		w.Inquirer.Inquire()
+		e.pushAll()
 	}
 	return t
+}
+
+// nextHalf returns when to inquire or warn, or 0 for never.
+func (e *Engine) nextHalf(c *stopwatch) time.Duration {
+	if limit := e.Settings.StallWarning; limit > 0 && c.halves < 2 {
+		return c.began + limit>>(1-c.halves)
+	}
+	return 0
 }
 
 // park returns when w may be finished or interrupted, or should poll.
@@ -330,11 +351,11 @@ func (e *Engine) park(w *waiter, clock *stopwatch, what func() string) {
 		cancelled = w.Ctx.Done()
 	}
 	var stalled <-chan time.Time
-	if t := e.readClock(clock, what); e.Settings.StallWarning > 0 && !clock.warned {
+	if t := e.readClock(w, clock, what); e.nextHalf(clock) != 0 {
 		if w.alarm == nil {
 			w.alarm = time.NewTimer(0)
 		}
-		w.alarm.Reset(clock.began + e.Settings.StallWarning - t)
+		w.alarm.Reset(e.nextHalf(clock) - t)
 		defer w.alarm.Stop()
 		stalled = w.alarm.C
 	}
@@ -352,7 +373,7 @@ func (e *Engine) park(w *waiter, clock *stopwatch, what func() string) {
 	} else {
 		<-w.wake
 	}
-	e.readClock(clock, what)
+	e.readClock(w, clock, what)
 }
 
 func (s *waitState) release(w *waiter) {

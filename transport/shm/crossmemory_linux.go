@@ -13,8 +13,7 @@ import (
 // Each request is complete when it returns, so every ticket is done.
 type crossMemory struct {
 	pid    int
-	fail   func(error)
-	failed bool
+	link   *link
 	local  []unix.Iovec
 	remote []unix.RemoteIovec
 }
@@ -26,16 +25,16 @@ const (
 )
 
 // Seccomp and Yama can each deny the calls, so only a real read can tell.
-func (s *sibling) crossMemory(fail func(error)) transport.OneSided {
+func (s *sibling) crossMemory(l *link) transport.OneSided {
 	if !s.self.crossMemory {
 		return nil
 	}
-	c := &crossMemory{pid: int(s.card.Pid), fail: func(error) {}}
+	c := &crossMemory{pid: int(s.card.Pid), link: l}
 	token := make([]uint64, 1)
-	if c.Read(0, []transport.Segment{{Local: memory.Bytes(token), Remote: s.card.TokenAddress}}) == 0 || token[0] != s.card.Token {
+	_, err := c.copy(unix.ProcessVMReadv, []transport.Segment{{Local: memory.Bytes(token), Remote: s.card.TokenAddress}})
+	if err != nil || token[0] != s.card.Token {
 		return nil
 	}
-	c.fail = fail
 	return c
 }
 
@@ -50,9 +49,18 @@ func (c *crossMemory) Read(_ uint32, segments []transport.Segment) int {
 type vmCall func(pid int, local []unix.Iovec, remote []unix.RemoteIovec, flags uint) (int, error)
 
 func (c *crossMemory) transfer(name string, call vmCall, segments []transport.Segment) int {
-	if c.failed {
+	if c.link.failure != nil {
 		return 0
 	}
+	n, err := c.copy(call, segments)
+	if err != nil {
+		c.link.fail(os.NewSyscallError(name, err))
+		return 0
+	}
+	return n
+}
+
+func (c *crossMemory) copy(call vmCall, segments []transport.Segment) (int, error) {
 	local, remote, total := c.local[:0], c.remote[:0], 0
 	for _, s := range segments {
 		if len(local) == maxIovecs || total >= maxCall {
@@ -73,12 +81,7 @@ func (c *crossMemory) transfer(name string, call vmCall, segments []transport.Se
 	if err == nil && moved != total {
 		err = unix.EFAULT
 	}
-	if err != nil {
-		c.failed = true
-		c.fail(os.NewSyscallError(name, err))
-		return 0
-	}
-	return len(local)
+	return len(local), err
 }
 
 func (*crossMemory) Push() {}
@@ -87,7 +90,7 @@ func (c *crossMemory) Flush(visible bool) (uint64, bool) {
 	if visible {
 		memory.Barrier()
 	}
-	return 0, !c.failed
+	return 0, c.link.failure == nil
 }
 
 func (*crossMemory) Done() uint64 { return 0 }

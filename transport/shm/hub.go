@@ -89,9 +89,13 @@ func (g *guest) wake() {
 	}
 }
 
-func (g *guest) attach(rank int, _ []byte) (neighbour, error) {
+func (g *guest) attach(rank int, address []byte) (neighbour, error) {
 	g.hub.mu.Lock()
 	defer g.hub.mu.Unlock()
+	// One that left after it had sent frames is attached, so that they can be read.
+	if other := g.hub.guests[rank]; len(address) == 0 || other.closed.Load() && g.hub.rings[[2]int{rank, g.rank}] == nil {
+		return nil, errGone
+	}
 	return &fellow{g.hub.guests[rank], g.hub.ring(rank, g.rank), g.hub.ring(g.rank, rank)}, nil
 }
 
@@ -124,10 +128,10 @@ func (f *fellow) Map(h transport.Handle, n int, _ transport.Use) ([]byte, func()
 	return mem[offset : offset+n : offset+n], nil, nil
 }
 
-func (f *fellow) door() door                               { return f.guest.door }
-func (f *fellow) rings() (in, out *ring)                   { return f.in, f.out }
-func (f *fellow) ring()                                    { f.guest.wake() }
-func (*fellow) lifeline() int                              { return -1 }
-func (f *fellow) gone(int16) bool                          { return f.guest.closed.Load() }
-func (*fellow) crossMemory(func(error)) transport.OneSided { return nil }
-func (*fellow) close() error                               { return nil }
+func (f *fellow) door() door                         { return f.guest.door }
+func (f *fellow) rings() (in, out *ring)             { return f.in, f.out }
+func (f *fellow) ring()                              { f.guest.wake() }
+func (*fellow) lifeline() int                        { return -1 }
+func (f *fellow) gone(int16) bool                    { return f.guest.closed.Load() }
+func (*fellow) crossMemory(*link) transport.OneSided { return nil }
+func (*fellow) close() error                         { return nil }

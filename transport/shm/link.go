@@ -29,7 +29,7 @@ func (l *link) connect() {
 	}
 	l.neighbour, l.door = n, n.door()
 	l.in.ring, l.out.ring = n.rings()
-	l.oneSided = n.crossMemory(l.fail)
+	l.oneSided = n.crossMemory(l)
 	l.door.callers[e.cfg.Rank/64].Or(1 << (e.cfg.Rank % 64))
 	l.door.knocks.Add(1)
 	l.wakeIf(asleep)

@@ -66,8 +66,8 @@ type neighbour interface {
 	// lifeline reports an error to poll(2) once the neighbour is gone.
 	lifeline() int
 	gone(lifelineEvents int16) bool
-	// crossMemory returns nil where it is denied. It reports failures to fail.
-	crossMemory(fail func(error)) transport.OneSided
+	// crossMemory returns nil where it is denied.
+	crossMemory(l *link) transport.OneSided
 	close() error
 }
 

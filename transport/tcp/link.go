@@ -22,14 +22,6 @@ var errClosed = fmt.Errorf("the peer closed the connection: %w", io.EOF)
 // backlogs is a pool so that the memory of a burst is given back.
 var backlogs = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
-// A Holder is a link that can let the end of bulk share a packet with what follows.
-type Holder interface {
-	// HoldBulk is SendBulk, but the end may stay behind until Push or the next send.
-	HoldBulk(n int, bulk []byte)
-	// Push sends what was held back.
-	Push()
-}
-
 type link struct {
 	endpoint *endpoint
 	peer     int

@@ -15,7 +15,7 @@ func TestHeldBulkLeaves(t *testing.T) {
 	for i, release := range []func(){l.Push, func() { l.Idle() }, func() { l.Reserve(8); l.Send(8) }} {
 		want := bytes.Repeat([]byte{byte(1 + i)}, len(b.landing))
 		l.Reserve(8)
-		Holder(l).HoldBulk(8, want)
+		l.HoldBulk(8, want)
 		release()
 		unsent, err := unix.IoctlGetUint32(l.socket.fd, unix.SIOCOUTQNSD)
 		must(t, err)

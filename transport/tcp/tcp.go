@@ -58,8 +58,7 @@ type arrival struct {
 	err    error
 }
 
-// Open listens for the job's other ranks. Its links implement [transport.BulkLink]
-// and [Holder].
+// Open listens for the job's other ranks. Its links implement [transport.BulkLink].
 func Open(cfg transport.Config) (transport.Transport, error) {
 	m, err := mesh.Listen(cfg)
 	if err != nil {
