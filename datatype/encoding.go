@@ -97,7 +97,7 @@ func decode(b []byte) (_ *Type, err error) {
 	case size > 0 && t.kind == Mixed:
 		t.signature = Signature{size, mixedFlag | hash}
 	case size > 0:
-		t.signature = Signature{size, uint64(t.kind)}
+		t.signature, t.pattern = Signature{size, uint64(t.kind)}, pattern{unit: t.kind.Size()}
 	}
 	return t, t.check()
 }

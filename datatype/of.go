@@ -80,7 +80,7 @@ func translate(goType reflect.Type) *Type {
 		}
 		t := record(goType, fields)
 		if k, ok := pairKind(goType); ok {
-			t.kind, t.signature.code = k, uint64(k)
+			t.kind, t.signature.code, t.pattern = k, uint64(k), pattern{unit: k.Size()}
 		}
 		return t
 	}

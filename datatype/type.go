@@ -60,6 +60,7 @@ type typemap struct {
 	node      layout.Node
 	first     int // displacement of the stream's first byte
 	signature Signature
+	pattern   pattern
 	bounds
 	kind Kind
 }
@@ -73,7 +74,7 @@ type derived struct {
 func basic(k Kind, align uint8) *Type {
 	size := k.Size()
 	return &Type{typemap: typemap{
-		node: layout.NewBlock(size), signature: Signature{size, uint64(k)},
+		node: layout.NewBlock(size), signature: Signature{size, uint64(k)}, pattern: pattern{unit: size},
 		bounds: bounds{ub: size, align: align}, kind: k,
 	}}
 }

@@ -86,6 +86,7 @@ type sequence struct {
 	parts     layout.Builder
 	bounds    bounds
 	signature Signature
+	pattern   pattern
 	kind      Kind // of the last block, for a result that is empty
 }
 
@@ -103,12 +104,13 @@ func (s *sequence) add(m *typemap, scale int, disps ...int) error {
 	}
 	s.bounds.include(m.bounds, lo)
 	s.bounds.include(m.bounds, hi)
+	s.pattern = s.pattern.then(s.signature.size, m.pattern, size)
 	s.signature, s.kind = s.signature.then(m.signature.times(len(disps))), m.kind
 	return nil
 }
 
 func (s *sequence) finish() (m typemap, err error) {
-	m = typemap{signature: s.signature, bounds: s.bounds, kind: s.kind}
+	m = typemap{signature: s.signature, pattern: s.pattern, bounds: s.bounds, kind: s.kind}
 	switch {
 	case m.signature.mixed():
 		m.kind = Mixed

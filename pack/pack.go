@@ -22,7 +22,7 @@ import (
 
 // ErrRange reports a layout that leaves its slice, or an offset that leaves
 // the packed stream.
-var ErrRange = errors.New("access out of range")
+var ErrRange = errors.New("out of range")
 
 // View returns mem seen through t, whose displacements count from mem[0]. A nil
 // t means all of mem. It fails if t is invalid, T holds pointers, or t reaches

@@ -43,18 +43,17 @@ func (w *core) notify(n *near, slot int) {
 // maxHeld bounds the bytes that an accumulate handles in one hold of its stripes.
 const maxHeld = 128 << 10
 
-// piece trims n bytes, of the rest that are left, to whole elements. It exceeds n
-// only for a heterogeneous type whose elements are not known more finely.
-func (o *operation) piece(n, rest int) int {
-	if n >= rest {
-		return rest
+// piece trims n bytes of the stream, from at, to whole elements within it.
+func (o *operation) piece(at, n int) int {
+	if n >= o.size-at {
+		return o.size - at
 	}
-	return min(max(n-n%o.grain, o.grain), rest)
+	return o.model.ElementStart(at+n) - at
 }
 
 func (w *core) applyAtomically(o *operation, stripes *rmasync.Stripes, target pack.Buffer, address uint64) error {
 	for at := 0; at < o.size; {
-		n := o.piece(maxHeld, o.size-at)
+		n := o.piece(at, maxHeld)
 		held := stripesOf(target, address, at, n)
 		if err := stripes.Lock(held, w.engine, false); err != nil {
 			return err

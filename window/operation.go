@@ -32,8 +32,8 @@ type operation struct {
 	// The target's side starts at byte offset of its window, and spans extent bytes.
 	offset, extent int
 	layout         *datatype.Type
-	// grain is a length whose multiples split no element.
-	grain int
+	// model, repeated, has the elements of the stream.
+	model *datatype.Type
 	// deferred says that the checking mode issues it, while its epoch closes.
 	deferred bool
 }
@@ -100,16 +100,14 @@ func (w *core) prepare(o *operation, e *element, disp int, attrs []Attr) (err er
 
 // shapePlain is for whole slices and a contiguous target.
 func (o *operation) shapePlain(e *element) error {
-	o.elem, o.grain, o.size = e.plain, e.size, len(o.result.Mem)
+	o.elem, o.model, o.size = e.plain, e.typ, len(o.result.Mem)
 	switch {
 	case o.kind == stats.Put || o.kind == stats.Accumulate:
 		o.size = len(o.source.Mem)
 	case o.kind == stats.GetAccumulate && o.writes() && len(o.source.Mem) != o.size:
 		return fmt.Errorf("%w: src has %d elements and result %d", ErrType, len(o.source.Mem)/e.size, o.size/e.size)
 	}
-	if o.extent = o.size; o.elem != datatype.Mixed {
-		o.grain = o.elem.Size()
-	}
+	o.extent = o.size
 	return nil
 }
 
@@ -207,16 +205,12 @@ func (o *operation) shapeTyped(e *element) (lb int, err error) {
 		return 0, fmt.Errorf("%w: the %s is %s, and the target %s", ErrType, name, lead.describe(e), target.describe(e))
 	}
 	o.layout, lb, o.extent = target.resolve(e)
-	model := a.targetType
-	if model != nil {
-		o.size = model.Size()
+	if o.model = a.targetType; o.model != nil {
+		o.size = o.model.Size()
 	} else {
-		model, o.size = e.typ, target.count*e.typ.Size()
+		o.model, o.size = e.typ, target.count*e.typ.Size()
 	}
-	o.elem = model.Kind()
-	if o.grain = o.elem.Size(); o.elem == datatype.Mixed && o.atomic() {
-		o.grain = model.Size()
-	}
+	o.elem = o.model.Kind()
 	return lb, nil
 }
 

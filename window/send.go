@@ -149,7 +149,7 @@ func (ch *channel) sendParts(o *operation, h *engine.Header, credited bool) erro
 		if o.kind == stats.Get {
 			n = min(rest, p.MaxRequest())
 		} else if o.atomic() {
-			n = min(o.piece(n, rest), p.MaxPayload())
+			n = o.piece(at, n)
 		}
 		if carries {
 			carried = n

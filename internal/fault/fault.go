@@ -8,13 +8,14 @@ import (
 	"slices"
 
 	"github.com/rma/rma/datatype"
+	"github.com/rma/rma/pack"
 )
 
 // The public packages alias and document these.
 var (
 	ErrPeerFailed = errors.New("peer failed")
 	ErrMismatch   = errors.New("ranks disagree")
-	ErrRange      = errors.New("out of range")
+	ErrRange      = pack.ErrRange
 	ErrEpoch      = errors.New("wrong epoch")
 	ErrRank       = errors.New("no such rank")
 	ErrNoMemory   = errors.New("not enough memory")
