@@ -1,6 +1,7 @@
 package sync
 
 import (
+	"fmt"
 	"math/bits"
 	"sync/atomic"
 	"time"
@@ -55,7 +56,7 @@ func (t *Stripes) Lock(set StripeSet, e *engine.Engine, inHandler bool) error {
 	for rest := set; rest != 0; rest &= rest - 1 {
 		s := &t[bits.TrailingZeros16(uint16(rest))]
 		if !s.holder.CompareAndSwap(0, uint32(e.Rank)+1) {
-			if err := s.await(e, inHandler); err != nil {
+			if err := t.await(s, e, inHandler); err != nil {
 				t.Unlock(set &^ rest)
 				return err
 			}
@@ -67,7 +68,8 @@ func (t *Stripes) Lock(set StripeSet, e *engine.Engine, inHandler bool) error {
 // A stripe is held for microseconds. After this many tries its holder is not running.
 const patientTries = 2000
 
-func (s *Stripe) await(e *engine.Engine, inHandler bool) error {
+func (t *Stripes) await(s *Stripe, e *engine.Engine, inHandler bool) error {
+	var stall engine.Stall
 	for tries := 0; ; tries++ {
 		holder := s.holder.Load()
 		if holder == 0 && s.holder.CompareAndSwap(0, uint32(e.Rank)+1) {
@@ -77,12 +79,14 @@ func (s *Stripe) await(e *engine.Engine, inHandler bool) error {
 			e.Pause(tries)
 			continue
 		}
-		if inHandler {
-			e.Examine(int(holder) - 1)
+		// The holder may be alive, and waiting for a stripe of one that is not.
+		for i := 0; i < len(t) && inHandler; i++ {
+			e.Examine(int(t[i].holder.Load()) - 1)
 		}
 		if err := e.Err(); err != nil {
 			return err
 		}
+		e.NoteStall(&stall, func() string { return fmt.Sprintf("an accumulate, for a stripe lock held by rank %d", int(holder)-1) })
 		time.Sleep(50 * time.Microsecond)
 	}
 }

@@ -2,6 +2,8 @@ package window
 
 import (
 	"errors"
+	"fmt"
+	"runtime"
 	"slices"
 
 	"github.com/rma/rma/internal/engine"
@@ -10,12 +12,15 @@ import (
 
 // Free is collective, and releases the window and the memory that it allocated.
 //
-// It is safe to defer: with an epoch open it returns [ErrEpoch] at once, and if
-// other ranks are in another collective, that and Free fail on all of them. Closing
-// the world frees a window that is left. See MPI-3.1 §11.2.5.
+// It is safe to defer: with an epoch open, or in a panic, it returns [ErrEpoch] at
+// once. If other ranks are in another collective, that and Free fail on all of them.
+// Closing the world frees a window that is left. See MPI-3.1 §11.2.5.
 func (w *Win[T]) Free() error { return w.failed("Free", w.free()) }
 
 func (w *core) free() error {
+	if w.group.Size() > 1 && w.epoch.Live() == nil && unwinding() {
+		return fmt.Errorf("%w: the goroutine is panicking or exiting, so it does not wait for other ranks", ErrEpoch)
+	}
 	fenced, err := w.epoch.BeginFree()
 	if err != nil {
 		return errors.Join(w.engine.Err(), err)
@@ -29,6 +34,16 @@ func (w *core) free() error {
 	w.markFreed()
 	w.engine.Unlock()
 	return w.release()
+}
+
+// unwinding reports whether a panic or Goexit runs the deferred call that is near
+// the top of the stack. Other ranks may then be waiting for this one anywhere.
+func unwinding() bool {
+	var callers [6]uintptr
+	return slices.ContainsFunc(callers[:runtime.Callers(3, callers[:])], func(pc uintptr) bool {
+		name := runtime.FuncForPC(pc - 1).Name()
+		return name == "runtime.gopanic" || name == "runtime.Goexit"
+	})
 }
 
 // settleAll waits until no message of this rank's is on its way to the window.

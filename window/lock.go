@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/rma/rma/internal/engine"
 	"github.com/rma/rma/internal/stats"
 	rmasync "github.com/rma/rma/sync"
 )
@@ -144,8 +145,9 @@ func (w *core) acquire(n *near, access rmasync.Access) error {
 		return nil
 	}
 	w.stats.LocksContended.Add(1)
+	wait := w.waiting(stats.Lock)
 	for ; !attempt.Granted; attempt = n.control.Lock.Try(&claim) {
-		if err := w.awaitLock(n, access, attempt.Seen); err != nil {
+		if err := w.awaitLock(&wait, n, access, attempt.Seen); err != nil {
 			return err
 		}
 	}
@@ -155,11 +157,11 @@ func (w *core) acquire(n *near, access rmasync.Access) error {
 	return nil
 }
 
-func (w *core) awaitLock(n *near, access rmasync.Access, seen uint64) error {
+func (w *core) awaitLock(wait *engine.Wait, n *near, access rmasync.Access, seen uint64) error {
 	w.engine.Lock()
 	defer w.engine.Unlock()
 	word := &n.control.Lock.Word
-	return w.engine.Changed(w.waiting(stats.Lock), word, seen, func() string { return w.describeLock(access, n.rank, seen) })
+	return w.engine.Changed(wait, word, seen, func() string { return w.describeLock(access, n.rank, seen) })
 }
 
 func (w *core) describeLock(access rmasync.Access, target int, word uint64) string {
@@ -265,6 +267,7 @@ func (w *core) lockAll(asserts []Assert) error {
 // acquireAll takes the locks on this node. It holds none while it waits, since a
 // writer may want several in an order of its own.
 func (w *core) acquireAll() error {
+	wait := w.waiting(stats.Lock)
 	for held := 0; held < len(w.nearby); {
 		n := w.nearby[held]
 		attempt := n.control.Lock.Try(&rmasync.Claim{Access: rmasync.All})
@@ -276,7 +279,7 @@ func (w *core) acquireAll() error {
 			w.releaseLock(w.nearby[held-1], rmasync.All)
 		}
 		w.stats.LocksContended.Add(1)
-		if err := w.awaitLock(n, rmasync.All, attempt.Seen); err != nil {
+		if err := w.awaitLock(&wait, n, rmasync.All, attempt.Seen); err != nil {
 			return err
 		}
 	}

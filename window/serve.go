@@ -113,7 +113,9 @@ func (s *server) operate(p *engine.Peer, m *engine.Message) error {
 		_, trueExtent := layout.TrueExtent()
 		extent = uint64(trueExtent)
 	}
-	if writes := m.Kind != kindGet && datatype.Op(m.Op) != datatype.NoOp; m.Len == 0 || writes && len(m.Payload) != int(m.Len) {
+	reduces := m.Kind == kindAccumulate || m.Kind == kindGetAccumulate
+	onlyReads := m.Kind == kindGet || reduces && datatype.Op(m.Op) == datatype.NoOp
+	if m.Len == 0 || !onlyReads && len(m.Payload) != int(m.Len) {
 		return errors.New("its payload is missing")
 	}
 	span, err := s.span(m.Offset, extent)

@@ -81,6 +81,9 @@ func (e *Engine) dispatch(p *Peer, m *Message) error {
 	if m.Flags&flagBulk != 0 {
 		return errors.New("its payload is missing")
 	}
+	if p.overdrawn() {
+		return errors.New("it asks for replies beyond its credit")
+	}
 	return h.Serve(p, m)
 }
 

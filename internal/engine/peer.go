@@ -32,11 +32,12 @@ type Peer struct {
 	oneSided transport.OneSided
 	nic      transport.OneSided // for atomics; another link than link, within a node
 
-	onHeap   bool // frame is
-	spill    [][]byte
-	unsent   bool
-	held     bool // the link holds something back until a push
-	borrowed int
+	onHeap     bool // frame is
+	spill      [][]byte
+	spillBytes int
+	unsent     bool
+	held       bool // the link holds something back until a push
+	borrowed   int
 
 	ports   portTable
 	landing struct {
@@ -116,6 +117,13 @@ func replyCost(n int) int { return n + 2*headerSize }
 
 func (p *Peer) hasCredit(reply int) bool {
 	return reply < 0 || p.borrowed == 0 || p.borrowed+replyCost(reply) <= p.Limits.InFlight
+}
+
+// overdrawn reports whether p has asked for more replies than its credit allows.
+// The margin is for those that take none.
+func (p *Peer) overdrawn() bool {
+	const margin = 16 << 20
+	return p.spillBytes > margin && p.spillBytes > margin+2*p.Limits.InFlight
 }
 
 // Repay returns the credit that Room took for a reply of n bytes.
@@ -301,7 +309,7 @@ func (p *Peer) send() {
 		if len(p.spill) == 0 {
 			p.engine.spilled = append(p.engine.spilled, p)
 		}
-		p.spill = append(p.spill, p.frame[:p.used])
+		p.spill, p.spillBytes = append(p.spill, p.frame[:p.used]), p.spillBytes+p.used
 	}
 	p.frame, p.used, p.onHeap = nil, 0, false
 }
@@ -342,6 +350,7 @@ func (e *Engine) drainSpills() (progressed bool) {
 				return false
 			}
 			p.link.Send(copy(space, frame))
+			p.spillBytes -= len(frame)
 			if cap(frame) == spillFrameSize {
 				spillFrames.Put((*[spillFrameSize]byte)(frame[:spillFrameSize]))
 			}

@@ -28,12 +28,7 @@ type Wait struct {
 	Freed *atomic.Bool
 	// Inquirer, if not nil, is told halfway to the stall warning.
 	Inquirer Inquirer
-}
-
-// An Inquirer finds out what a stall warning should say.
-type Inquirer interface {
-	// Inquire is called with the engine locked, and does not wait.
-	Inquire()
+	stall    Stall
 }
 
 type goalKind uint8
@@ -116,9 +111,13 @@ func (e *Engine) AtLeast(c Wait, word *atomic.Uint64, value uint64, what func() 
 	return e.wait(e.newWaiter(c, atLeast, word, value), nil, what)
 }
 
-// Changed waits until word no longer holds value.
-func (e *Engine) Changed(c Wait, word *atomic.Uint64, value uint64, what func() string) error {
-	return e.wait(e.newWaiter(c, differs, word, value), nil, what)
+// Changed waits until word no longer holds value. Waits that share c count as one
+// for the stall warning.
+func (e *Engine) Changed(c *Wait, word *atomic.Uint64, value uint64, what func() string) error {
+	w := e.newWaiter(*c, differs, word, value)
+	err := e.wait(w, nil, what)
+	c.stall = w.stall
+	return err
 }
 
 // Take waits until one of the counters listed in among holds n, takes that, and
@@ -165,10 +164,9 @@ var processStart = time.Now()
 
 func now() time.Duration { return time.Since(processStart) }
 
-// A stopwatch accounts for a wait, and warns once if it lasts.
+// A stopwatch accounts for a wait.
 type stopwatch struct {
 	sampled, began time.Duration // zero if not read
-	halves         int           // of the time to the warning, that have passed
 }
 
 func (e *Engine) wait(w *waiter, done func() bool, what func() string) (err error) {
@@ -318,24 +316,11 @@ func (e *Engine) readClock(w *waiter, c *stopwatch, what func() string) time.Dur
 	if c.began == 0 {
 		c.began = t
 	}
-	if due := e.nextHalf(c); due == 0 || t < due {
-		return t
-	}
-	if c.halves++; c.halves == 2 {
-		e.Warn(fmt.Sprintf("rank %d: %s: still waiting after %v", e.Rank, what(), e.Settings.StallWarning))
-	} else if w.Inquirer != nil {
+	if e.noteStall(&w.stall, t, what) && w.Inquirer != nil {
 		w.Inquirer.Inquire()
 		e.pushAll()
 	}
 	return t
-}
-
-// nextHalf returns when to inquire or warn, or 0 for never.
-func (e *Engine) nextHalf(c *stopwatch) time.Duration {
-	if limit := e.Settings.StallWarning; limit > 0 && c.halves < 2 {
-		return c.began + limit>>(1-c.halves)
-	}
-	return 0
 }
 
 // park returns when w may be finished or interrupted, or should poll.
@@ -351,11 +336,11 @@ func (e *Engine) park(w *waiter, clock *stopwatch, what func() string) {
 		cancelled = w.Ctx.Done()
 	}
 	var stalled <-chan time.Time
-	if t := e.readClock(w, clock, what); e.nextHalf(clock) != 0 {
+	if t := e.readClock(w, clock, what); e.nextHalf(&w.stall) != 0 {
 		if w.alarm == nil {
 			w.alarm = time.NewTimer(0)
 		}
-		w.alarm.Reset(e.nextHalf(clock) - t)
+		w.alarm.Reset(e.nextHalf(&w.stall) - t)
 		defer w.alarm.Stop()
 		stalled = w.alarm.C
 	}

@@ -2,6 +2,7 @@ package limits
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io/fs"
 	"math"
@@ -11,6 +12,8 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+
+	"golang.org/x/sys/unix"
 )
 
 // The kernel's files are read through root, so that tests can supply their own.
@@ -29,7 +32,13 @@ const unlimited = math.MaxInt64
 // being killed, and a name for the limit that decides it, such as "the machine's
 // available memory". Other processes draw on the same bytes. It reads several of
 // the kernel's files, which is too slow for small allocations.
-func Memory() (free int64, limit string) { return memory(root, ownCgroups()) }
+func Memory() (free int64, limit string) {
+	// Without a descriptor no limit can be read, which must not pass for having none.
+	if _, err := fs.ReadFile(root, "proc/self/cgroup"); errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) {
+		return 0, fmt.Sprintf("a memory limit that cannot be read (%v)", Explain(err))
+	}
+	return memory(root, ownCgroups())
+}
 
 func memory(root fs.FS, groups []cgroup) (free int64, limit string) {
 	free, limit = unlimited, "the machine's available memory"

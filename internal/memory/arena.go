@@ -15,8 +15,10 @@ import (
 var PageSize = os.Getpagesize()
 
 const (
-	reservationSize = 64 << 30
-	inaccessible    = unix.MAP_PRIVATE | unix.MAP_ANON | unix.MAP_NORESERVE
+	// Reservations double between these sizes.
+	minReservation = 64 << 20
+	maxReservation = 64 << 30
+	inaccessible   = unix.MAP_PRIVATE | unix.MAP_ANON | unix.MAP_NORESERVE
 )
 
 // The arena hands out each address once. What is retired stays reserved and
@@ -41,7 +43,7 @@ func Map(fd int, offset int64, n int) ([]byte, error) {
 	arena.Lock()
 	defer arena.Unlock()
 	if len(arena.unused) < span {
-		size := max(span, reservationSize)
+		size := max(span, min(max(2*len(arena.whole), minReservation), maxReservation))
 		start, err := unix.MmapPtr(-1, 0, nil, uintptr(size), unix.PROT_NONE, inaccessible)
 		if err != nil {
 			return nil, fmt.Errorf("reserving %d bytes of address space: %w", size, err)
