@@ -22,7 +22,7 @@ type problem struct {
 }
 
 func main() {
-	p := problem{n: 512, steps: 3000}
+	p := problem{n: 512, steps: 6000}
 	example.IntFlag(&p.n, "n", 1, 1<<15, "`cells` along each side of the plate")
 	example.IntFlag(&p.steps, "steps", 0, 1<<30, "`number` of time steps")
 	flag.StringVar(&p.png, "png", "", "draw the result in this `file`")
