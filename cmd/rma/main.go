@@ -34,5 +34,6 @@ func rootCommand() *cobra.Command {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
 	root.AddCommand(runCommand())
+	root.AddCommand(benchCommand())
 	return root
 }
