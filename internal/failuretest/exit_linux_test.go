@@ -43,8 +43,8 @@ var endings = []ending{
 const leaver, blockedRanks = 1, 6
 
 // block has one rank take a lock and then call hold, and each of the others wait
-// for it in a call of its own.
-func block(world *comm.Comm, hold func(*window.Win[int64]) error) error {
+// for it in a call of its own. Every rank calls ready just before.
+func block(world *comm.Comm, ready func(), hold func(*window.Win[int64]) error) error {
 	win, err := window.Allocate[int64](world, 1, window.Name("halo"))
 	if err != nil {
 		return err
@@ -55,6 +55,7 @@ func block(world *comm.Comm, hold func(*window.Win[int64]) error) error {
 	if err = errors.Join(err, world.Barrier()); err != nil {
 		return err
 	}
+	ready()
 	switch world.Rank() {
 	case leaver:
 		return hold(win)
@@ -70,7 +71,7 @@ func block(world *comm.Comm, hold func(*window.Win[int64]) error) error {
 }
 
 func (e ending) run(world *comm.Comm) error {
-	return block(world, func(*window.Win[int64]) error {
+	return block(world, func() {}, func(*window.Win[int64]) error {
 		time.Sleep(10 * time.Millisecond)
 		return e.leave(world)
 	})
