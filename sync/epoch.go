@@ -84,7 +84,7 @@ type Epoch struct {
 func (e *Epoch) Init(self, size int) { e.self, e.targets = self, make([]atomic.Uint32, size) }
 
 // Access returns the epoch that covers target. It misses a fence epoch until
-// Admit has been called in it.
+// Use has been called in it.
 func (e *Epoch) Access(target int) Access {
 	if everywhere := Access(e.state.Load()); everywhere != None {
 		return everywhere
@@ -92,20 +92,32 @@ func (e *Epoch) Access(target int) Access {
 	return Access(e.targets[target].Load())
 }
 
-// Admit returns the epoch in which an operation on target takes place.
-func (e *Epoch) Admit(target int) (Access, error) {
-	for {
-		if a := e.Access(target); a.Open() {
-			return a, nil
-		}
-		s := e.load()
-		if s.mode() == afterFence {
-			e.swap(s, s.with(inFence, Fenced))
-		} else if Access(s) == None {
-			return None, e.refuse(fmt.Sprintf("no epoch covers rank %d", target))
-		}
+// Covering returns the epoch in which an operation on target would take place.
+func (e *Epoch) Covering(target int) (Access, error) {
+	s := e.load()
+	switch a := Access(e.targets[target].Load()); {
+	case Access(s) != None:
+		return Access(s), nil
+	case s.mode() == afterFence:
+		return Fenced, nil
+	case a.Open():
+		return a, nil
+	}
+	return None, e.refuse(fmt.Sprintf("no epoch covers rank %d", target))
+}
+
+// Use records that a fence epoch, if one is open, now has an operation.
+func (e *Epoch) Use() {
+	if s := e.load(); s.mode() == afterFence {
+		e.swap(s, s.with(inFence, Fenced))
 	}
 }
+
+// Refence reopens a fence epoch without operations, which a failed call has closed.
+func (e *Epoch) Refence() { e.swap(0, state(0).with(afterFence, None)) }
+
+// Unused reports whether a fence epoch without operations is open.
+func (e *Epoch) Unused() bool { return e.load().mode() == afterFence }
 
 // Passive returns the passive epoch that covers target.
 func (e *Epoch) Passive(target int) (Access, error) {
@@ -260,7 +272,7 @@ func (e *Epoch) BeginUnlockAll() (Access, error) {
 	return Access(s), err
 }
 
-// BeginStart is followed by [Epoch.EndStart] or [Epoch.EndAccess].
+// BeginStart is followed by [Epoch.EndStart], or undone by [Epoch.EndFence].
 func (e *Epoch) BeginStart() error {
 	_, err := e.enter(state.noAccess, "Start cannot overlap this epoch")
 	return err

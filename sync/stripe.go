@@ -38,10 +38,10 @@ func StripesOf(address uint64, n int) StripeSet {
 }
 
 // TryLock returns the locked stripe of n > 0 bytes, or nil if they lie in several
-// or it is taken.
-func (t *Stripes) TryLock(address uint64, n int, rank int) *Stripe {
+// or it is taken. holder is one more than the caller's rank in the world.
+func (t *Stripes) TryLock(address uint64, n int, holder uint32) *Stripe {
 	s := &t[address>>stripeShift%stripeCount]
-	if (address^(address+uint64(n)-1))>>stripeShift == 0 && s.holder.CompareAndSwap(0, uint32(rank)+1) {
+	if (address^(address+uint64(n)-1))>>stripeShift == 0 && s.holder.CompareAndSwap(0, holder) {
 		return s
 	}
 	return nil

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/rma/rma/internal/engine"
+	"github.com/rma/rma/internal/memory"
 	"github.com/rma/rma/internal/stats"
 	"github.com/rma/rma/pack"
 	rmasync "github.com/rma/rma/sync"
@@ -41,8 +42,12 @@ type channel struct {
 	data, atomics stream
 	signalled     bool // by a write
 	// burst counts the small operations since the last wait.
-	burst  int
-	values [maxUnbatched][maxValue]byte
+	burst int
+	// batching says that small operations may join the open frame without more ado.
+	// They must end before byte limit.
+	batching bool
+	limit    uint64
+	values   [maxUnbatched][maxValue]byte
 
 	active           bool
 	packed, oneSided *stats.Traffic
@@ -89,7 +94,7 @@ func (w *core) activate(rank int) (*channel, error) {
 	t := &w.targets[rank]
 	if t.channel == nil {
 		p := w.group.Peer(rank)
-		ch := &channel{window: w, peer: p, remote: w.service.remote(p), target: t, rank: rank}
+		ch := &channel{window: w, peer: p, remote: w.service.remote(p), target: t, rank: rank, limit: uint64(w.limit(t))}
 		ch.packed = w.stats.Traffic(p.Transport, stats.RemotePack)
 		var err error
 		if ch.port, err = p.OpenPort(ch); err != nil {
@@ -104,7 +109,7 @@ func (w *core) activate(rank int) (*channel, error) {
 // endEpoch forgets which channels the epoch used.
 func (w *core) endEpoch() {
 	for _, ch := range w.active {
-		ch.active = false
+		ch.active, ch.batching = false, false
 	}
 	w.active = w.active[:0]
 }
@@ -165,10 +170,18 @@ func (ch *channel) awaitLocal(wait engine.Wait, done completion) error {
 			return err
 		}
 	}
+	ch.endBurst()
+	return nil
+}
+
+// endBurst follows a wait, after which a small operation may be alone again.
+func (ch *channel) endBurst() {
 	if ch.burst > 0 && ch.data.idle() {
 		ch.burst = 0
 	}
-	return nil
+	// On this node a message is the quicker way, unless the peer has gone to compute.
+	p := ch.peer
+	ch.batching = ch.batching && (p.OneSided() == nil || p.Shared != nil && !p.Shared.Busy())
 }
 
 // Inquire asks who holds the lock that the channel may be waiting for.
@@ -194,9 +207,13 @@ func (ch *channel) describeWait() string {
 // gated reports whether the target's gate may be holding the channel's messages.
 func (ch *channel) gated() bool { return ch.answered.Load() < ch.entry }
 
+func (ch *channel) mustEnter(a rmasync.Access) bool {
+	return ch.entered == rmasync.None && ch.target.near == nil && a >= rmasync.Started && a <= rmasync.All
+}
+
 // enter asks a far target for the epoch, if that has not been done.
 func (ch *channel) enter(a rmasync.Access) {
-	if ch.entered != rmasync.None || ch.target.near != nil || a < rmasync.Started || a > rmasync.All {
+	if !ch.mustEnter(a) {
 		return
 	}
 	if !ch.gated() {
@@ -286,7 +303,7 @@ func (ch *channel) advance(r *reply, n int) {
 	}
 	r.into = pack.Buffer{}
 	ch.expected.head++
-	ch.answered.Store(r.number)
+	memory.StoreRelease64(&ch.answered, r.number)
 }
 
 // Place gives the destination of a long reply.

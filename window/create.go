@@ -70,7 +70,7 @@ func create[T any](c *comm.Comm, flavor Flavor, opts []Option, local error, prov
 	cfg, err := configure(flavor, opts)
 	g := groupOf(c)
 	w := &Win[T]{core: &core{engine: g.Engine(), comm: c, group: g, config: cfg, subject: cfg.subject()}}
-	local = errors.Join(local, err, w.init(datatype.Of[T](), memory.SizeOf[T]()))
+	local = errors.Join(local, err, w.init(datatype.Of[T](), memory.SizeOf[T](), &cfg))
 	if g.Size() > rmasync.MaxRanks {
 		local = fmt.Errorf("%w: a window can have %d ranks", ErrRange, rmasync.MaxRanks)
 	}
@@ -213,7 +213,7 @@ func (w *core) approach(rank int, c *card, control engine.Control) (*near, error
 	if route != stats.Self && route != stats.Shm {
 		return nil, nil
 	}
-	n := &near{rank: rank, address: c.address, counters: w.stats.Traffic(route, stats.Direct)}
+	n := &near{rank: rank, address: c.address, holder: uint32(e.Rank) + 1, counters: w.stats.Traffic(route, stats.Direct)}
 	words, stripes := control.Mem, w.service.stripes.Mem
 	var err error
 	if route == stats.Self {

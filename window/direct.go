@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 
 	"github.com/rma/rma/datatype"
-	"github.com/rma/rma/internal/memory"
 	"github.com/rma/rma/internal/stats"
 	"github.com/rma/rma/pack"
 	rmasync "github.com/rma/rma/sync"
@@ -115,36 +114,34 @@ func compareAndSwap(old, scalar []byte, compare, swap uint64) {
 	setWord(old, was)
 }
 
-// span returns count elements at disp of a direct target in an open epoch. It
-// returns a nil target for anything else, which is left to the general path.
-func (w *Win[T]) span(target, disp, count int) (*near, []byte) {
-	size := memory.SizeOf[T]()
-	if uint(target) < uint(len(w.direct)) {
-		n := w.direct[target]
-		if n != nil && w.epoch.Access(target).Open() && uint(disp)|uint(count*size) < 1<<30 && (disp+count)*size <= len(n.mem) {
-			return n, n.mem[disp*size:][:count*size]
-		}
+// The helpers of the short path are each small enough to inline.
+
+// reach returns a direct target in an open epoch, or else nil.
+func (w *core) reach(target int) *near {
+	if uint(target) < uint(len(w.direct)) && w.epoch.Access(target).Open() {
+		return w.direct[target]
 	}
-	return nil, nil
+	return nil
 }
 
-// lockSpan takes the one stripe of an accumulate's span. It returns nil if the
-// general path must handle the operation.
-func (w *core) lockSpan(n *near, span []byte) *rmasync.Stripe {
-	if n == nil || len(span) == 0 || w.config.integerAtomics {
-		return nil
-	}
-	return n.stripes.TryLock(n.address+memory.Address(span)-memory.Address(n.mem), len(span), w.engine.Rank)
+// holds reports whether n is a target with size bytes at element disp, and whether
+// those are few enough to count in one step.
+func (n *near) holds(disp, unit, size int) bool {
+	return n != nil && uint(disp) <= uint(len(n.mem))/uint(unit) && size <= len(n.mem)-disp*unit && size < stats.MaxSmall
+}
+
+// tryLock takes the one stripe of size > 0 bytes at offset, or else returns nil.
+func (n *near) tryLock(offset, size int) *rmasync.Stripe {
+	return n.stripes.TryLock(n.address+uint64(offset), size, n.holder)
 }
 
 // applies reports whether op can take the short path on elements of this type.
 func (e *element) applies(op datatype.Op) bool { return e.operators>>op&1 != 0 }
 
-func count(h *stats.Histogram, n int) {
-	if h.AddSmall(n) {
-		h.AddMany(0, 0)
-	}
-}
+// count records an operation, and reports whether the caller must call drain.
+func (n *near) count(kind stats.Op, size int) bool { return n.counters[kind].AddSmall(size) }
+
+func (n *near) drain(kind stats.Op) { n.counters[kind].AddMany(0, 0) }
 
 // move copies between slices of one length.
 func move(dst, src []byte) {

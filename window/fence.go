@@ -51,10 +51,10 @@ func (w *core) meetAtFence(illegal error) (refusal, err error) {
 		return nil, barrier()
 	}
 	defer w.endEpoch()
-	// Between two ranks the barrier's message follows the operations down one link,
-	// and there is no third rank to look too early. Only a dynamic window, which
-	// must hear of refusals, then needs an answer.
-	if len(w.targets) != 2 || w.config.Flavor == FlavorDynamic {
+	// In a job of two ranks the barrier's message follows the operations down one
+	// link, and there is no third rank to look too early. Only a dynamic window,
+	// which must hear of refusals, then needs an answer.
+	if len(w.targets) != 2 || len(w.engine.Routes) != 2 || w.config.Flavor == FlavorDynamic {
 		return w.completeAll(remoteCompletion), barrier()
 	}
 	for _, ch := range w.active {

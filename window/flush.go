@@ -31,7 +31,7 @@ func (w *core) isDirect(target int) bool {
 // that looks sees them. It needs a passive epoch on target, and returns holding the
 // lock. See MPI-3.1 §11.5.4.
 func (w *Win[T]) Flush(target int) error {
-	if w.isDirect(target) && w.engine.Err() == nil {
+	if w.isDirect(target) && w.alive() {
 		publish()
 		return nil
 	}
@@ -167,8 +167,8 @@ func (ch *channel) complete(l level) error {
 			}
 		}
 	}
-	if l == remoteCompletion && ch.burst > 0 && ch.data.idle() {
-		ch.burst = 0
+	if l == remoteCompletion && ch.burst > 0 {
+		ch.endBurst()
 	}
 	return ch.takeRefusal()
 }

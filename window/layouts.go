@@ -48,7 +48,7 @@ func (ch *channel) define(t *datatype.Type) (*sentLayout, error) {
 	}
 	if l != nil {
 		l.users, l.recent = l.users+1, true
-		e.Stats.LayoutHits.Add(1)
+		stats.Bump(&e.Stats.LayoutHits)
 		return l, nil
 	}
 	e.Stats.LayoutMisses.Add(1)

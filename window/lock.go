@@ -227,7 +227,7 @@ func (w *core) closeLocked(target int) error {
 
 // leavePassive sends the unlock behind the operations, if a lock was asked for.
 func (ch *channel) leavePassive() error {
-	if ch.entered == rmasync.None {
+	if ch.batching = false; ch.entered == rmasync.None {
 		return nil
 	}
 	if err := ch.finishReads(); err != nil {
@@ -239,7 +239,8 @@ func (ch *channel) leavePassive() error {
 
 // LockAll opens a passive epoch on every rank, with shared locks. It is not
 // collective, and accepts [NoCheck]. It waits only while a writer holds a lock, and
-// across the network asks just the targets that are used.
+// across the network asks just the targets that are used, when they are first used.
+// So it can deadlock with a rank that holds one exclusive lock and asks for another.
 func (w *Win[T]) LockAll(asserts ...Assert) error { return w.failed("LockAll", w.lockAll(asserts)) }
 
 // UnlockAll completes this rank's operations, and ends the epoch of LockAll.

@@ -56,7 +56,7 @@ func spanBuffer(span []byte, t *datatype.Type) pack.Buffer {
 
 // prepare checks o, whose target is not NoRank, and works out its sides.
 func (w *core) prepare(o *operation, e *element, disp int, attrs []Attr) (err error) {
-	if o.access, err = w.epoch.Admit(o.target); err != nil {
+	if o.access, err = w.epoch.Covering(o.target); err != nil {
 		return err
 	}
 	if o.awaited && !o.byValue && !o.access.Passive() {
@@ -82,10 +82,7 @@ func (w *core) prepare(o *operation, e *element, disp int, attrs []Attr) (err er
 		return err
 	}
 
-	limit := t.size
-	if w.config.Flavor == FlavorDynamic {
-		limit = maxDisplacement
-	}
+	limit := w.limit(t)
 	overflow, start := bits.Mul64(uint64(disp), uint64(e.size))
 	o.offset = int(start) + lb
 	if overflow != 0 || start > maxDisplacement || o.offset < 0 || o.offset > limit || o.extent > limit-o.offset {
@@ -96,6 +93,14 @@ func (w *core) prepare(o *operation, e *element, disp int, attrs []Attr) (err er
 		return w.checkOperator(o, t)
 	}
 	return nil
+}
+
+// limit is the end of what an origin may address at t, in bytes.
+func (w *core) limit(t *target) int {
+	if w.config.Flavor == FlavorDynamic {
+		return maxDisplacement
+	}
+	return t.size
 }
 
 // shapePlain is for whole slices and a contiguous target.
@@ -255,6 +260,9 @@ func (w *core) start(o *operation, e *element, disp int, attrs []Attr) (completi
 	}
 	if err := w.prepare(o, e, disp, attrs); err != nil {
 		return completion{}, err
+	}
+	if o.access == rmasync.Fenced {
+		w.epoch.Use()
 	}
 	if w.checker != nil {
 		return w.checker.hold(o)

@@ -46,6 +46,7 @@ func (w *core) post(origins []int, asserts []Assert) (err error) {
 	if _, err := combine(asserts, NoCheck|NoStore|NoPut); err != nil {
 		return err
 	}
+	fenced := w.epoch.Unused()
 	if err := w.epoch.BeginPost(); err != nil {
 		return err
 	}
@@ -56,7 +57,9 @@ func (w *core) post(origins []int, asserts []Assert) (err error) {
 		w.completes += uint64(len(w.posted))
 		w.admit(w.posted)
 	}
-	w.epoch.EndWait(err != nil)
+	if w.epoch.EndWait(err != nil); err != nil && fenced {
+		w.epoch.Refence()
+	}
 	return err
 }
 
@@ -95,6 +98,7 @@ func (w *core) startEpoch(targets []int, asserts []Assert) (err error) {
 	if _, err := combine(asserts, NoCheck); err != nil {
 		return err
 	}
+	fenced := w.epoch.Unused()
 	if err := w.epoch.BeginStart(); err != nil {
 		return err
 	}
@@ -106,7 +110,7 @@ func (w *core) startEpoch(targets []int, asserts []Assert) (err error) {
 		}
 	}
 	if err != nil {
-		w.epoch.EndAccess()
+		w.epoch.EndFence(fenced)
 		return err
 	}
 	w.epoch.EndStart(w.started)

@@ -2,9 +2,11 @@ package window
 
 import (
 	"encoding/binary"
+	"math/bits"
 
 	"github.com/rma/rma/internal/engine"
 	"github.com/rma/rma/internal/stats"
+	"github.com/rma/rma/pack"
 	rmasync "github.com/rma/rma/sync"
 )
 
@@ -19,9 +21,10 @@ func (w *core) send(o *operation) (completion, error) {
 	// The epoch may have closed while this goroutine queued for the lock.
 	if !o.deferred && w.epoch.Access(o.target) != o.access {
 		var err error
-		if o.access, err = w.epoch.Admit(o.target); err != nil {
+		if o.access, err = w.epoch.Covering(o.target); err != nil {
 			return completion{}, err
 		}
+		w.epoch.Use()
 	}
 	if o.size == 0 && !o.notifies {
 		return completion{}, nil
@@ -38,6 +41,35 @@ func (w *core) send(o *operation) (completion, error) {
 		return ch.inject(o)
 	}
 	return ch.pack(o)
+}
+
+// joinBurst is the short path of a small contiguous put or get that follows another
+// by message in its epoch. It takes the lock, and reports whether it has issued it.
+func (w *core) joinBurst(kind stats.Op, mem []byte, target, disp, unit int) (joined bool) {
+	if uint(target) >= uint(len(w.targets)) || uint(len(mem)-1) >= maxBatched || w.direct[target] != nil {
+		return false
+	}
+	high, offset := bits.Mul64(uint64(disp), uint64(unit))
+	w.engine.Lock()
+	if ch := w.targets[target].channel; ch != nil && ch.batching && high == 0 && offset < ch.limit && offset+uint64(len(mem)) <= ch.limit &&
+		w.epoch.Access(target).Open() && !ch.gated() && w.alive() {
+		p := ch.peer
+		if kind == stats.Put && p.TryRoom(len(mem), engine.NoReply) {
+			h, payload := ch.append(kindPut, len(mem))
+			h.Offset, joined = offset, true
+			move(payload, mem)
+		} else if kind == stats.Get && p.TryRoom(0, len(mem)) {
+			h, _ := ch.append(kindGet, 0)
+			h.Offset, h.Len, h.Flags, joined = offset, uint32(len(mem)), engine.FlagNoPayload, true
+			ch.expect(&pack.Buffer{Mem: mem}, 0, len(mem), len(mem))
+		}
+		if joined {
+			ch.packed[kind].AddOwned(len(mem))
+			p.Commit()
+		}
+	}
+	w.engine.Unlock()
+	return joined
 }
 
 // pack sends o by messages.
@@ -79,7 +111,10 @@ func (ch *channel) pack(o *operation) (done completion, err error) {
 	if err != nil {
 		return done, err
 	}
-	ch.packed[o.kind].Add(o.size)
+	ch.packed[o.kind].AddOwned(o.size)
+	// If the epoch has closed meanwhile, the next must begin on the general path.
+	w := ch.window
+	ch.batching = o.size <= maxBatched && ch.active && w.checker == nil && !ch.mustEnter(w.epoch.Access(o.target)) && w.epoch.Access(o.target).Open()
 	if o.notifies || o.reads() && o.size >= ch.peer.Limits.Batch {
 		ch.peer.Push()
 	}

@@ -14,47 +14,73 @@ import (
 // that covers target. Leave src unchanged until the put is locally complete.
 // See MPI-3.1 §11.3.1.
 func (w *Win[T]) Put(src []T, target, disp int, attrs ...Attr) error {
-	if n, span := w.span(target, disp, len(src)); n != nil && len(attrs) == 0 {
-		move(span, memory.Bytes(src))
-		count(&n.counters[stats.Put], len(span))
-		return nil
+	from, unit := memory.Bytes(src), memory.SizeOf[T]()
+	n := w.reach(target)
+	if len(attrs) != 0 || !n.holds(disp, unit, len(from)) {
+		return w.put(&w.element, from, target, disp, attrs)
 	}
-	return w.transfer(&w.element, stats.Put, memory.Bytes(src), target, disp, attrs)
+	if to := n.mem[disp*unit:][:len(from)]; len(from) == 8 {
+		*(*[8]byte)(to) = [8]byte(from)
+	} else {
+		pack.Move(to, from)
+	}
+	if n.count(stats.Put, len(from)) {
+		n.drain(stats.Put)
+	}
+	return nil
 }
 
 // Get starts copying from element disp of target's window into dst. It needs an
 // epoch that covers target. Leave dst alone until the get is locally complete.
 // See MPI-3.1 §11.3.2.
 func (w *Win[T]) Get(dst []T, target, disp int, attrs ...Attr) error {
-	if n, span := w.span(target, disp, len(dst)); n != nil && len(attrs) == 0 {
-		move(memory.Bytes(dst), span)
-		count(&n.counters[stats.Get], len(span))
-		return nil
+	to, unit := memory.Bytes(dst), memory.SizeOf[T]()
+	n := w.reach(target)
+	if len(attrs) != 0 || !n.holds(disp, unit, len(to)) {
+		return w.get(&w.element, to, target, disp, attrs)
 	}
-	return w.transfer(&w.element, stats.Get, memory.Bytes(dst), target, disp, attrs)
+	if from := n.mem[disp*unit:][:len(to)]; len(to) == 8 {
+		*(*[8]byte)(to) = [8]byte(from)
+	} else {
+		pack.Move(to, from)
+	}
+	if n.count(stats.Get, len(to)) {
+		n.drain(stats.Get)
+	}
+	return nil
 }
 
-func (w *core) transfer(e *element, kind stats.Op, mem []byte, target, disp int, attrs []Attr) error {
-	o, call := operation{kind: kind, target: target}, "Put"
-	if kind == stats.Put {
-		o.source.Mem = mem
-	} else {
-		o.result.Mem, call = mem, "Get"
+func (w *core) put(e *element, from []byte, target, disp int, attrs []Attr) error {
+	if len(attrs) == 0 && w.joinBurst(stats.Put, from, target, disp, e.size) {
+		return nil
 	}
+	o := operation{kind: stats.Put, target: target}
+	o.source.Mem = from
 	_, err := w.start(&o, e, disp, attrs)
-	return w.failed(call, err)
+	return w.failed("Put", err)
+}
+
+func (w *core) get(e *element, to []byte, target, disp int, attrs []Attr) error {
+	if len(attrs) == 0 && w.joinBurst(stats.Get, to, target, disp, e.size) {
+		return nil
+	}
+	o := operation{kind: stats.Get, target: target}
+	o.result.Mem = to
+	_, err := w.start(&o, e, disp, attrs)
+	return w.failed("Get", err)
 }
 
 // PutNotify is Put with [Notify](slot). The target waits with [Win.WaitNotify].
 func (w *Win[T]) PutNotify(src []T, target, disp, slot int, attrs ...Attr) error {
-	if n, span := w.span(target, disp, len(src)); n != nil && len(attrs) == 0 && uint(slot) < uint(len(n.control.Notifications)) {
-		move(span, memory.Bytes(src))
+	from, unit := memory.Bytes(src), memory.SizeOf[T]()
+	if n := w.reach(target); len(attrs) == 0 && n.holds(disp, unit, len(from)) && uint(slot) < uint(len(n.control.Notifications)) {
+		move(n.mem[disp*unit:][:len(from)], from)
 		w.notify(n, slot)
-		count(&n.counters[stats.Put], len(span))
+		n.counters[stats.Put].Add(len(from))
 		return nil
 	}
 	o := operation{kind: stats.Put, target: target}
-	o.source.Mem, o.slot, o.notifies = memory.Bytes(src), slot, true
+	o.source.Mem, o.slot, o.notifies = from, slot, true
 	_, err := w.start(&o, &w.element, disp, attrs)
 	return w.failed("PutNotify", err)
 }
@@ -63,36 +89,44 @@ func (w *Win[T]) PutNotify(src []T, target, disp, slot int, attrs ...Attr) error
 // for each element against all other accumulates, and ordered with those from this
 // rank to that target. See MPI-3.1 §11.3.4.
 func (w *Win[T]) Accumulate(src []T, target, disp int, op datatype.Op, attrs ...Attr) error {
-	if len(attrs) == 0 && w.applies(op) {
-		n, span := w.span(target, disp, len(src))
-		if stripe := w.lockSpan(n, span); stripe != nil {
-			pack.Apply(span, memory.Bytes(src), op, w.plain)
+	from, unit := memory.Bytes(src), memory.SizeOf[T]()
+	if n := w.reach(target); len(attrs) == 0 && len(from) > 0 && w.applies(op) && n.holds(disp, unit, len(from)) {
+		if stripe := n.tryLock(disp*unit, len(from)); stripe != nil {
+			pack.Apply(n.mem[disp*unit:][:len(from)], from, op, w.plain)
 			stripe.Unlock()
-			count(&n.counters[stats.Accumulate], len(span))
+			if n.count(stats.Accumulate, len(from)) {
+				n.drain(stats.Accumulate)
+			}
 			return nil
 		}
 	}
-	o := operation{kind: stats.Accumulate, op: op, target: target}
-	o.source.Mem = memory.Bytes(src)
-	_, err := w.start(&o, &w.element, disp, attrs)
-	return w.failed("Accumulate", err)
+	return w.accumulate(&w.element, stats.Accumulate, from, nil, target, disp, op, attrs)
 }
 
 // GetAccumulate is Accumulate that also fetches the target's earlier elements into
 // result, which must not overlap src. Under NoOp it is an atomic read, and src is
 // ignored. See MPI-3.1 §11.3.4.
 func (w *Win[T]) GetAccumulate(src, result []T, target, disp int, op datatype.Op, attrs ...Attr) error {
-	if len(attrs) == 0 && w.applies(op) && len(src) == len(result) {
-		n, span := w.span(target, disp, len(result))
-		if stripe := w.lockSpan(n, span); stripe != nil {
-			pack.FetchApply(memory.Bytes(result), span, memory.Bytes(src), op, w.plain)
+	from, to, unit := memory.Bytes(src), memory.Bytes(result), memory.SizeOf[T]()
+	if n := w.reach(target); len(attrs) == 0 && len(to) > 0 && len(from) == len(to) && w.applies(op) && n.holds(disp, unit, len(to)) {
+		if stripe := n.tryLock(disp*unit, len(to)); stripe != nil {
+			pack.FetchApply(to, n.mem[disp*unit:][:len(to)], from, op, w.plain)
 			stripe.Unlock()
-			count(&n.counters[stats.GetAccumulate], len(span))
+			if n.count(stats.GetAccumulate, len(to)) {
+				n.drain(stats.GetAccumulate)
+			}
 			return nil
 		}
 	}
-	o := operation{kind: stats.GetAccumulate, op: op, target: target}
-	o.source.Mem, o.result.Mem = memory.Bytes(src), memory.Bytes(result)
-	_, err := w.start(&o, &w.element, disp, attrs)
+	return w.accumulate(&w.element, stats.GetAccumulate, from, to, target, disp, op, attrs)
+}
+
+func (w *core) accumulate(e *element, kind stats.Op, from, to []byte, target, disp int, op datatype.Op, attrs []Attr) error {
+	o := operation{kind: kind, op: op, target: target}
+	o.source.Mem, o.result.Mem = from, to
+	_, err := w.start(&o, e, disp, attrs)
+	if kind == stats.Accumulate {
+		return w.failed("Accumulate", err)
+	}
 	return w.failed("GetAccumulate", err)
 }

@@ -14,70 +14,94 @@ import (
 
 // PutValue is [Win.Put] of one element.
 func (w *Win[T]) PutValue(v T, target, disp int, attrs ...Attr) error {
-	if n, span := w.span(target, disp, 1); n != nil && len(attrs) == 0 {
-		move(span, memory.BytesOf(&v))
-		count(&n.counters[stats.Put], len(span))
+	from := memory.BytesOf(&v)
+	if n := w.reach(target); len(attrs) == 0 && n.holds(disp, len(from), len(from)) {
+		copy(n.mem[disp*len(from):][:len(from)], from)
+		if n.count(stats.Put, len(from)) {
+			n.drain(stats.Put)
+		}
 		return nil
 	}
-	o := operation{kind: stats.Put, target: target}
-	return w.failed("PutValue", w.byValue(&o, &w.element, memory.BytesOf(&v), nil, disp, attrs))
+	if len(attrs) == 0 && w.joinBurst(stats.Put, from, target, disp, len(from)) {
+		return nil
+	}
+	return w.byValue("PutValue", &w.element, valueCall{stats.Put, 0, target, disp}, from, nil, attrs)
 }
 
 // GetValue is [Win.Get] of one element, and returns once it has arrived. It is not
 // atomic: to read what others accumulate into, use FetchAndOp with NoOp.
 func (w *Win[T]) GetValue(target, disp int, attrs ...Attr) (v T, err error) {
-	if n, span := w.span(target, disp, 1); n != nil && len(attrs) == 0 && w.engine.Err() == nil {
-		move(memory.BytesOf(&v), span)
-		count(&n.counters[stats.Get], len(span))
+	to := memory.BytesOf(&v)
+	if n := w.reach(target); len(attrs) == 0 && n.holds(disp, len(to), len(to)) && w.alive() {
+		copy(to, n.mem[disp*len(to):][:len(to)])
+		if n.count(stats.Get, len(to)) {
+			n.drain(stats.Get)
+		}
 		return v, nil
 	}
-	o := operation{kind: stats.Get, target: target}
-	err = w.byValue(&o, &w.element, nil, memory.BytesOf(&v), disp, attrs)
-	return v, w.failed("GetValue", err)
+	err = w.byValue("GetValue", &w.element, valueCall{stats.Get, 0, target, disp}, nil, to, attrs)
+	return v, err
 }
 
 // FetchAndOp is [Win.GetAccumulate] of one element, and returns once the old value
 // has arrived. See MPI-3.1 §11.3.4.
 func (w *Win[T]) FetchAndOp(v T, target, disp int, op datatype.Op, attrs ...Attr) (old T, err error) {
-	if len(attrs) == 0 && w.applies(op) && w.engine.Err() == nil {
-		n, span := w.span(target, disp, 1)
-		if stripe := w.lockSpan(n, span); stripe != nil {
-			move(memory.BytesOf(&old), span)
-			pack.Apply(span, memory.BytesOf(&v), op, w.plain)
+	from, to := memory.BytesOf(&v), memory.BytesOf(&old)
+	if n := w.reach(target); len(attrs) == 0 && w.applies(op) && n.holds(disp, len(to), len(to)) && w.alive() {
+		if stripe := n.tryLock(disp*len(to), len(to)); stripe != nil {
+			element := n.mem[disp*len(to):][:len(to)]
+			copy(to, element)
+			pack.Apply(element, from, op, w.plain)
 			stripe.Unlock()
-			count(&n.counters[stats.GetAccumulate], len(span))
+			if n.count(stats.GetAccumulate, len(to)) {
+				n.drain(stats.GetAccumulate)
+			}
 			return old, nil
 		}
 	}
-	o := operation{kind: stats.GetAccumulate, op: op, target: target}
-	err = w.byValue(&o, &w.element, memory.BytesOf(&v), memory.BytesOf(&old), disp, attrs)
-	return old, w.failed("FetchAndOp", err)
+	err = w.byValue("FetchAndOp", &w.element, valueCall{stats.GetAccumulate, op, target, disp}, from, to, attrs)
+	return old, err
 }
 
 // CompareAndSwap stores swap at the target if the bits there equal those of compare,
 // and returns what was there once that has arrived. T must be a scalar of up to 8
 // bytes. It is atomic and ordered like [Win.Accumulate]. See MPI-3.1 §11.3.4.
 func (w *Win[T]) CompareAndSwap(compare, swap T, target, disp int, attrs ...Attr) (old T, err error) {
-	expected, next := word(memory.BytesOf(&compare)), word(memory.BytesOf(&swap))
-	if len(attrs) == 0 && w.scalar && w.engine.Err() == nil {
-		n, span := w.span(target, disp, 1)
-		if stripe := w.lockSpan(n, span); stripe != nil {
-			compareAndSwap(memory.BytesOf(&old), span, expected, next)
+	to := memory.BytesOf(&old)
+	if n := w.reach(target); len(attrs) == 0 && w.scalar && n.holds(disp, len(to), len(to)) && w.alive() {
+		if stripe := n.tryLock(disp*len(to), len(to)); stripe != nil {
+			element := n.mem[disp*len(to):][:len(to)]
+			if copy(to, element); word(to) == word(memory.BytesOf(&compare)) {
+				copy(element, memory.BytesOf(&swap))
+			}
 			stripe.Unlock()
-			count(&n.counters[stats.CompareAndSwap], len(span))
+			if n.count(stats.CompareAndSwap, len(to)) {
+				n.drain(stats.CompareAndSwap)
+			}
 			return old, nil
 		}
 	}
-	o := operation{kind: stats.CompareAndSwap, target: target, compare: expected, swap: next}
-	err = w.byValue(&o, &w.element, nil, memory.BytesOf(&old), disp, attrs)
-	return old, w.failed("CompareAndSwap", err)
+	words := [2]uint64{word(memory.BytesOf(&compare)), word(memory.BytesOf(&swap))}
+	err = w.byValue("CompareAndSwap", &w.element, valueCall{stats.CompareAndSwap, 0, target, disp}, memory.BytesOf(&words), to, attrs)
+	return old, err
 }
 
 // scratch holds values while the engine, which may not point into a stack, has them.
 var scratch = sync.Pool{New: func() any { return new([]byte) }}
 
-// byValue runs o with copies of source and result, and waits for any result.
-func (w *core) byValue(o *operation, e *element, source, result []byte, disp int, attrs []Attr) error {
+type valueCall struct {
+	kind         stats.Op
+	op           datatype.Op
+	target, disp int
+}
+
+// byValue runs an operation with copies of source and result, and waits for any
+// result. The source of a compare-and-swap is its two words.
+func (w *core) byValue(name string, e *element, call valueCall, source, result []byte, attrs []Attr) error {
+	o := operation{kind: call.kind, op: call.op, target: call.target}
+	if o.kind == stats.CompareAndSwap {
+		o.compare, o.swap, source = word(source[:8]), word(source[8:]), nil
+	}
 	space := scratch.Get().(*[]byte)
 	if len(*space) < len(source)+len(result) {
 		*space = make([]byte, len(source)+len(result))
@@ -87,16 +111,18 @@ func (w *core) byValue(o *operation, e *element, source, result []byte, disp int
 	fetched := o.result.Mem
 	copy(o.source.Mem, source)
 	clear(fetched)
-	done, err := w.start(o, e, disp, attrs)
+	done, err := w.start(&o, e, call.disp, attrs)
 	if err == nil && o.awaited {
 		if err = w.await(done, nil); err == nil && o.target != NoRank {
 			err = w.engine.Err()
 		}
 	}
 	if err != nil {
-		return err // space is dropped, in case a transport still has it
+		return w.wrap(name, err) // space is dropped, in case a transport still has it
 	}
 	copy(result, fetched)
 	scratch.Put(space)
 	return nil
 }
+
+func (w *core) alive() bool { return w.engine.Err() == nil }

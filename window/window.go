@@ -27,14 +27,15 @@ type element struct {
 	// plain is the kind of T's elements if they fill it, and otherwise Mixed.
 	plain  datatype.Kind
 	padded bool
-	// operators has a bit for each Op that applies to a plain element.
+	// The short path takes the operators that have a bit here, and CompareAndSwap if
+	// scalar is set.
 	operators uint64
-	scalar    bool // CompareAndSwap applies
+	scalar    bool
 	// array is the latest type of several padded elements.
 	array atomic.Pointer[datatype.Type]
 }
 
-func (e *element) init(typ *datatype.Type, size int) error {
+func (e *element) init(typ *datatype.Type, size int, cfg *config) error {
 	if err := typ.Err(); err != nil {
 		return err
 	}
@@ -46,8 +47,9 @@ func (e *element) init(typ *datatype.Type, size int) error {
 		return nil
 	}
 	e.plain = typ.Kind()
-	e.scalar = swappable(e.plain) && e.plain.Size() == size
-	e.operators = operatorsByKind[e.plain]
+	if !cfg.integerAtomics {
+		e.operators, e.scalar = operatorsByKind[e.plain], swappable(e.plain) && e.plain.Size() == size
+	}
 	return nil
 }
 
@@ -147,6 +149,7 @@ type near struct {
 	counters *stats.Traffic
 	stripes  *rmasync.Stripes
 	address  uint64
+	holder   uint32 // how this rank signs a stripe
 	control  rmasync.Control
 	link     transport.SharedLink // nil for this rank
 	rank     int
@@ -228,7 +231,7 @@ func View[U, T any](w *Win[T]) (*Win[U], error) {
 	view := &Win[U]{core: w.core}
 	err := w.epoch.Live()
 	if err == nil {
-		err = view.init(datatype.Of[U](), memory.SizeOf[U]())
+		err = view.init(datatype.Of[U](), memory.SizeOf[U](), &w.config)
 	}
 	if err == nil {
 		err = checkAlignment[U](w.local)

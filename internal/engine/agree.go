@@ -87,7 +87,7 @@ func (e *Engine) takeRound(m *Message) error {
 	if len(m.Payload) > 0 {
 		place.verdict = *memory.As[verdict](m.Payload)
 	}
-	place.arrived.Add(1)
+	stats.Bump(&place.arrived)
 	return nil
 }
 

@@ -12,7 +12,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -56,8 +55,7 @@ type Service interface {
 type Engine struct {
 	Config
 
-	mu        sync.Mutex
-	contended atomic.Int32 // goroutines queued for mu
+	lock
 
 	open      []transport.Transport
 	sharer    transport.Sharer
@@ -67,7 +65,7 @@ type Engine struct {
 	linked  []*Peer
 	unsent  []*Peer // have an open frame or requests held back
 	spilled []*Peer
-	// batching mirrors len(unsent) > 0 for callers that do not hold mu.
+	// batching mirrors len(unsent) > 0 for callers that do not hold the lock.
 	batching atomic.Uint32
 
 	ports    portTable
@@ -112,22 +110,6 @@ func New(cfg Config) (*Engine, error) {
 	e.routines.Go(e.serveInBackground)
 	return e, nil
 }
-
-// Lock takes the engine's lock, which a polling goroutine gives up on request.
-func (e *Engine) Lock() {
-	if !e.mu.TryLock() {
-		e.queueForLock()
-	}
-}
-
-func (e *Engine) queueForLock() {
-	e.contended.Add(1)
-	e.mu.Lock()
-	e.contended.Add(-1)
-}
-
-// Unlock releases the engine's lock.
-func (e *Engine) Unlock() { e.mu.Unlock() }
 
 // Context is cancelled when the job fails or the engine closes.
 func (e *Engine) Context() context.Context { return e.ctx }

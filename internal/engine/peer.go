@@ -99,15 +99,24 @@ func (p *Peer) Fits(n int) bool { return p.used+headerSize+partSize+n <= len(p.f
 // Room waits until a message of n <= MaxPayload bytes can be appended without
 // spilling, and takes credit for a reply of the given length unless that is negative.
 func (p *Peer) Room(n, reply int) error {
-	if !p.Fits(n) || !p.hasCredit(reply) {
-		if err := p.awaitRoom(n, reply); err != nil {
-			return err
-		}
+	if p.TryRoom(n, reply) {
+		return nil
+	}
+	if err := p.engine.Err(); err != nil {
+		return err
+	}
+	return p.until(stats.Credit, "room on the link to", func() bool { return p.TryRoom(n, reply) })
+}
+
+// TryRoom is Room that does not wait, and reports whether it succeeded.
+func (p *Peer) TryRoom(n, reply int) bool {
+	if !p.hasCredit(reply) || !p.Fits(n) && !p.reserve(memory.RoundUp(headerSize+partSize+n, 8)) {
+		return false
 	}
 	if reply >= 0 {
 		p.borrowed += replyCost(reply)
 	}
-	return nil
+	return true
 }
 
 // NoReply asks Room for no credit.
@@ -128,18 +137,6 @@ func (p *Peer) overdrawn() bool {
 
 // Repay returns the credit that Room took for a reply of n bytes.
 func (p *Peer) Repay(n int) { p.borrowed -= replyCost(n) }
-
-func (p *Peer) awaitRoom(n, reply int) error {
-	if err := p.engine.Err(); err != nil {
-		return err
-	}
-	need := memory.RoundUp(headerSize+partSize+n, 8)
-	ready := func() bool { return p.hasCredit(reply) && (p.Fits(n) || p.reserve(need)) }
-	if ready() {
-		return nil
-	}
-	return p.until(stats.Credit, "room on the link to", ready)
-}
 
 // reserve sends the open frame, and opens one on the link if it can.
 func (p *Peer) reserve(n int) bool {

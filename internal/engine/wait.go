@@ -174,7 +174,7 @@ func (e *Engine) wait(w *waiter, done func() bool, what func() string) (err erro
 	s := &e.waiting
 	if !w.finished(done) {
 		var clock stopwatch
-		w.Account.Count.Add(1)
+		stats.Bump(&w.Account.Count)
 		if s.waits++; s.waits%sampleEvery == 0 {
 			clock.sampled = now()
 		}
@@ -283,7 +283,7 @@ func (e *Engine) spin(w *waiter, clock *stopwatch, patience time.Duration, done 
 				return false
 			}
 		}
-		if yields || s.woke || e.contended.Load() > 0 {
+		if yields || s.woke || e.wanted.Load() > 0 {
 			e.yield(yields)
 		}
 	}
@@ -291,9 +291,9 @@ func (e *Engine) spin(w *waiter, clock *stopwatch, patience time.Duration, done 
 
 // yield lets others have the lock, this P and, if core is set, this core.
 func (e *Engine) yield(core bool) {
-	goroutines := e.InProcess || e.waiting.woke || e.contended.Load() > 0
+	goroutines := e.InProcess || e.waiting.woke || e.wanted.Load() > 0
 	e.waiting.woke = false
-	e.mu.Unlock()
+	e.Unlock()
 	if goroutines {
 		runtime.Gosched()
 	}
@@ -344,7 +344,7 @@ func (e *Engine) park(w *waiter, clock *stopwatch, what func() string) {
 		defer w.alarm.Stop()
 		stalled = w.alarm.C
 	}
-	e.mu.Unlock()
+	e.Unlock()
 	select {
 	case <-w.wake:
 		e.Lock()

@@ -20,3 +20,6 @@ func Barrier() {
 // StoreRelease stores v after all earlier loads and stores. Any x86 store does
 // that; atomic.Store would also wait for the store buffer to drain.
 func StoreRelease(p *atomic.Uint32, v uint32) { *(*uint32)(unsafe.Pointer(p)) = v }
+
+// StoreRelease64 is StoreRelease of a wider word.
+func StoreRelease64(p *atomic.Uint64, v uint64) { *(*uint64)(unsafe.Pointer(p)) = v }

@@ -18,3 +18,6 @@ func Barrier() {
 	word.Store(1)
 	word.Load()
 }
+
+// StoreRelease64 is StoreRelease of a wider word.
+func StoreRelease64(p *atomic.Uint64, v uint64) { p.Store(v) }

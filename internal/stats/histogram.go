@@ -4,6 +4,8 @@ import (
 	"math/bits"
 	"sync"
 	"sync/atomic"
+
+	"github.com/rma/rma/internal/memory"
 )
 
 // Classes is the number of size classes. Class c holds sizes of c bits, that is
@@ -15,8 +17,10 @@ const Classes = 64
 const (
 	byteBits   = 44
 	nearlyFull = 1<<63 | 1<<(byteBits-1)
-	maxPacked  = 1 << 30
 )
+
+// MaxSmall bounds the sizes that fit a cell.
+const MaxSmall = 1 << 30
 
 // A Histogram counts events and their bytes by size class.
 type Histogram struct {
@@ -31,24 +35,35 @@ type Total struct{ Count, Bytes uint64 }
 
 // Add records one event of n bytes. It always makes an atomic update.
 func (h *Histogram) Add(n int) {
-	if n >= maxPacked {
+	if n >= MaxSmall {
 		h.AddMany(1, n)
 	} else if h.AddSmall(n) {
 		h.AddMany(0, 0)
 	}
 }
 
-// AddSmall is the part of Add that inlines, for n below 1 GiB. If it reports
+// AddSmall is the part of Add that inlines, for n below MaxSmall. If it reports
 // true the caller must call AddMany(0, 0).
 func (h *Histogram) AddSmall(n int) (nearlyOverflowing bool) {
 	return h.cells[bits.Len(uint(n))%Classes].Add(1<<byteBits|uint64(n))&nearlyFull != 0
+}
+
+// AddOwned is Add without the atomic update, for a histogram whose writers all
+// hold one lock.
+func (h *Histogram) AddOwned(n int) {
+	cell := &h.cells[bits.Len(uint(n))%Classes]
+	if sum := cell.Load() + (1<<byteBits | uint64(n)); sum&nearlyFull == 0 && n < MaxSmall {
+		memory.StoreRelease64(cell, sum)
+	} else {
+		h.Add(n)
+	}
 }
 
 // AddMany records count events that together have the given bytes, in the class
 // of their mean size.
 func (h *Histogram) AddMany(count, bytes int) {
 	class := bits.Len(uint(bytes/max(count, 1))) % Classes
-	if count > 0 && count < 1<<14 && bytes < maxPacked {
+	if count > 0 && count < 1<<14 && bytes < MaxSmall {
 		if h.cells[class].Add(uint64(count)<<byteBits|uint64(bytes))&nearlyFull == 0 {
 			return
 		}

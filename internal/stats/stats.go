@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/rma/rma/internal/memory"
 	"github.com/rma/rma/transport"
 )
 
@@ -158,3 +159,6 @@ func (r *Rank) Windows() []*Window {
 	defer r.mu.Unlock()
 	return slices.SortedFunc(maps.Values(r.windows), func(a, b *Window) int { return strings.Compare(a.Name, b.Name) })
 }
+
+// Bump adds 1 to a counter whose writers all hold one lock.
+func Bump(counter *atomic.Uint64) { memory.StoreRelease64(counter, counter.Load()+1) }

@@ -34,6 +34,8 @@ const (
 	inlineSize = 56
 	maxFrame   = 32<<10 + 64
 	cacheLine  = 64
+	stageSize  = 4 << 10
+	maxStaged  = 1 << 10
 	// wrapped says that the frame skipped the rest of data and starts it afresh.
 	wrapped = 1 << 31
 )
@@ -48,16 +50,29 @@ type writer struct {
 	at      cursor
 	taken   cursor // as last read
 	skipped uint32 // by the open reservation
+	// Short messages gather in stage. Written into the ring one by one, each would
+	// wait for a cache line that the reader had last.
+	stage *[stageSize]byte
+	frame []byte // the open reservation
 }
 
 func (w *writer) reserve(n int) []byte {
-	space := w.space(uint32(n))
-	if space == nil {
+	staged := n <= maxStaged
+	if staged {
+		n = stageSize
+	}
+	if w.frame = w.space(uint32(n)); w.frame == nil {
 		taken := w.ring.taken.Load()
 		w.taken = cursor{uint32(taken >> 32), uint32(taken)}
-		space = w.space(uint32(n))
+		w.frame = w.space(uint32(n))
 	}
-	return space
+	if staged && w.frame != nil {
+		if w.stage == nil {
+			w.stage = memory.As[[stageSize]byte](memory.Aligned(stageSize))
+		}
+		w.frame = w.stage[:]
+	}
+	return w.frame
 }
 
 func (w *writer) space(n uint32) []byte {
@@ -78,8 +93,11 @@ func (w *writer) send(n int) {
 	w.at.cells++
 	word := uint64(w.at.cells)<<32 | uint64(n)
 	if n <= inlineSize {
-		copy(c.inline[:n], w.ring.data[(w.at.bytes+w.skipped)%ringData:])
+		c.inline = [inlineSize]byte(w.frame[:inlineSize])
 	} else {
+		if w.stage != nil && &w.frame[0] == &w.stage[0] {
+			copy(w.ring.data[(w.at.bytes+w.skipped)%ringData:], w.frame[:n])
+		}
 		w.at.bytes += w.skipped + uint32(memory.RoundUp(n, cacheLine))
 		if w.skipped > 0 {
 			word |= wrapped
