@@ -131,13 +131,10 @@ var churning = registerMain("churning", func(world *comm.Comm, args []string) er
 func TestFreedWindowsLeaveNothing(t *testing.T) {
 	everywhere(t, func(t *testing.T, where placement) {
 		cycles := 10_000
-		switch where {
-		case onMixed:
-			t.Skip("two ranks use one transport, and both are covered")
-		case onVerbs:
+		if where == onVerbs {
 			cycles = 500 // the device is usually emulated
 		}
-		start(t, churning.job(where, 2, fmt.Sprint(cycles))).succeed()
+		start(t, churning.job(where, 1+where.nodes, fmt.Sprint(cycles))).succeed()
 	})
 }
 
