@@ -37,7 +37,7 @@ type Host interface {
 
 // MaxAhead is the most that an origin may send before it knows that it is in,
 // counting MessageCost for each message and the length of payloads and replies.
-// Flushes come on top: one for each that waits.
+// Flushes come on top, at most one for each message.
 const (
 	MaxAhead    = 8 << 10
 	MessageCost = 32
@@ -57,8 +57,7 @@ func (g *Gate) Blocks(p *engine.Peer) bool { return len(g.waiting) > 0 && g.byPe
 // SetAside keeps a message from a peer that the gate blocks.
 func (g *Gate) SetAside(p *engine.Peer, m *engine.Message) error {
 	v := g.byPeer[p]
-	const slack = 1 << 20 // for flushes, and epochs without operations
-	if v.bytes += len(m.Payload) + 1; v.bytes > MaxAhead+slack {
+	if v.bytes += MessageCost + int(m.Len); v.bytes > 4*MaxAhead {
 		return fmt.Errorf("it sent %d bytes ahead of %v", v.bytes, v.claim.Access)
 	}
 	v.backlog = append(v.backlog, m.Clone())
@@ -157,7 +156,7 @@ func (g *Gate) Admit() {
 func (g *Gate) replay(v *visitor) {
 	for v.blocked = false; !v.blocked && len(v.backlog) > 0; {
 		m := v.backlog[0]
-		v.backlog, v.bytes = v.backlog[1:], v.bytes-len(m.Payload)-1
+		v.backlog, v.bytes = v.backlog[1:], v.bytes-MessageCost-int(m.Len)
 		if err := g.Host.Replay(v.peer, m); err != nil {
 			g.Engine.Reject(v.peer, err)
 			v.backlog = nil

@@ -144,6 +144,9 @@ func (w *core) expose(mine *card) (engine.Control, error) {
 
 	e.Lock()
 	defer e.Unlock()
+	if err := e.CanLink(w.linkedAtOnce); err != nil {
+		return control, err
+	}
 	if w.service, err = serviceOf(e); err != nil {
 		return control, err
 	}
@@ -162,6 +165,16 @@ func (w *core) expose(mine *card) (engine.Control, error) {
 
 // maxEager is the largest window that connects all its ranks when it is made.
 const maxEager = 64
+
+// linkedAtOnce yields the ranks of the world that making the window connects.
+func (w *core) linkedAtOnce(yield func(rank int) bool) {
+	for rank := range w.group.Size() {
+		rank = w.group.WorldRank(rank)
+		if (w.group.Size() <= maxEager || w.engine.Routes[rank] == stats.Shm) && !yield(rank) {
+			return
+		}
+	}
+}
 
 // meet builds the table of targets.
 func (w *core) meet(cards []card, control engine.Control) error {

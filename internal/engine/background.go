@@ -131,6 +131,7 @@ func poll(fds []unix.PollFd, timeout int) error {
 func (e *Engine) serveInBackground() {
 	s := &e.sleeper
 	ticker := time.NewTimer(tick)
+	defer close(e.served)
 	defer ticker.Stop()
 	for ticks := 1; ; ticks++ {
 		check := ticks%ticksPerCheck == 0

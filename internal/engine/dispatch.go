@@ -220,6 +220,9 @@ func (s sink) Lost(rank int, cause error) {
 	// A peer that never knew of this link has no reason to take leave on it.
 	if !p.left && s.suspect == nil && (p.heard || !s.leaving) {
 		s.suspect = &fault.PeerError{Rank: rank, Cause: limits.Explain(cause).Error()}
+		if limits.Met(cause) {
+			s.suspect.Rank, s.suspect.Cause = s.Rank, fmt.Sprintf("linking to rank %d: %s", rank, s.suspect.Cause)
+		}
 	}
 	p.lost = true
 }
@@ -256,7 +259,7 @@ func (e *Engine) accuse() {
 		}
 	}
 	e.polling = false
-	if !e.peers[e.suspect.Rank].left {
+	if !e.Peer(e.suspect.Rank).left {
 		e.fail(e.suspect)
 	}
 	e.suspect = nil

@@ -15,8 +15,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sourcegraph/conc"
-
 	"github.com/rma/rma/internal/fault"
 	"github.com/rma/rma/internal/settings"
 	"github.com/rma/rma/internal/stats"
@@ -68,17 +66,19 @@ type Engine struct {
 	// batching mirrors len(unsent) > 0 for callers that do not hold the lock.
 	batching atomic.Uint32
 
-	ports    portTable
-	message  Message // being dispatched
-	polling  bool
-	inboxes  map[uint64]*inbox
-	lastBox  *inbox
-	mailbox  mailbox
-	blocks   blockTable
-	service  Service
-	waiting  waitState
-	sleeper  sleeper
-	routines conc.WaitGroup
+	ports   portTable
+	message Message // being dispatched
+	polling bool
+	inboxes map[uint64]*inbox
+	lastBox *inbox
+	mailbox mailbox
+	blocks  blockTable
+	service Service
+	waiting waitState
+	sleeper sleeper
+	// served is closed when the background goroutine ends. That is not under conc,
+	// which would hold back a panic and leave the lock taken.
+	served chan struct{}
 
 	suspect *fault.PeerError // lost, but a notice that explains it may be on its way
 	failure atomic.Pointer[error]
@@ -107,7 +107,8 @@ func New(cfg Config) (*Engine, error) {
 	if err != nil {
 		return nil, errors.Join(err, e.closeTransports())
 	}
-	e.routines.Go(e.serveInBackground)
+	e.served = make(chan struct{})
+	go e.serveInBackground()
 	return e, nil
 }
 
@@ -196,7 +197,7 @@ func (e *Engine) Close() error {
 	e.stopped = true
 	e.sleeper.wake()
 	e.Unlock()
-	e.routines.Wait()
+	<-e.served
 
 	e.Lock()
 	defer e.Unlock()

@@ -2,9 +2,11 @@ package engine
 
 import (
 	"fmt"
+	"iter"
 	"slices"
 	"sync"
 
+	"github.com/rma/rma/internal/limits"
 	"github.com/rma/rma/internal/memory"
 	"github.com/rma/rma/internal/stats"
 	"github.com/rma/rma/transport"
@@ -380,3 +382,21 @@ func (p *Peer) announceFailure(culprit int, cause string) {
 func (p *Peer) lingers() bool {
 	return !p.lost && (!p.left || p.used > 0 || len(p.spill) > 0 || !p.link.Idle())
 }
+
+// CanLink reports whether there are descriptors to link to those ranks of the world
+// that are not linked yet. A link that fails for want of them ends the job. Locked.
+func (e *Engine) CanLink(ranks iter.Seq[int]) error {
+	links := 0
+	for rank := range ranks {
+		if e.peers[rank] == nil && rank != e.Rank {
+			links++
+		}
+	}
+	if err := limits.Descriptors(DescriptorsPerLink * links); err != nil {
+		return NoMemory(err)
+	}
+	return nil
+}
+
+// DescriptorsPerLink is the most that any transport needs, while it connects.
+const DescriptorsPerLink = 2

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math/bits"
 	"slices"
 	"strings"
 
@@ -92,6 +93,11 @@ func openTransports(p *place, opts *Options, cfg *engine.Config) (mine advert, e
 // connect is collective, and fills in cfg's transports, addresses and routes.
 func connect(launcher bootstrap.Launcher, p *place, opts *Options, cfg *engine.Config) error {
 	mine, err := openTransports(p, opts, cfg)
+	if err == nil {
+		// The engine's pipe, and the links of a barrier.
+		links := min(2*bits.Len(uint(len(p.nodes))), len(p.nodes)-1)
+		err = limits.Descriptors(2 + engine.DescriptorsPerLink*links)
+	}
 	all, err := gather(launcher, mine.encode(), err)
 	if err != nil {
 		return err

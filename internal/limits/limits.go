@@ -4,6 +4,7 @@ package limits
 import (
 	"errors"
 	"fmt"
+	"os"
 
 	"golang.org/x/sys/unix"
 )
@@ -53,4 +54,21 @@ func softLimit(resource int) (value uint64, set bool) {
 	var limit unix.Rlimit
 	err := unix.Getrlimit(resource, &limit)
 	return limit.Cur, err == nil && limit.Cur != unix.RLIM_INFINITY
+}
+
+// Met reports whether err says that this process is out of descriptors or memory.
+func Met(err error) bool {
+	return errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) || errors.Is(err, unix.ENOMEM)
+}
+
+// Descriptors reports, by trying, whether n more descriptors can be opened.
+func Descriptors(n int) error {
+	for range n {
+		fd, err := unix.Open(os.DevNull, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return fmt.Errorf("%d more descriptors are needed: %w", n, Explain(err))
+		}
+		defer unix.Close(fd) //nolint:errcheck // nothing was written
+	}
+	return nil
 }

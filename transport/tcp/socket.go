@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rma/rma/internal/limits"
 	"github.com/rma/rma/transport/internal/mesh"
 )
 
@@ -28,7 +29,7 @@ func detach(conn *net.TCPConn) (*socket, *mesh.Watch, error) {
 	var dupErr error
 	err = raw.Control(func(old uintptr) { fd, dupErr = unix.FcntlInt(old, unix.F_DUPFD_CLOEXEC, 0) })
 	if err = cmp.Or(err, dupErr); err != nil {
-		return nil, nil, fmt.Errorf("tcp: %w", mesh.NameLimit(err))
+		return nil, nil, fmt.Errorf("tcp: %w", limits.Explain(err))
 	}
 	watch, err := mesh.NewWatch(fd)
 	if err != nil {

@@ -18,6 +18,7 @@ import (
 	"github.com/sourcegraph/conc"
 	"golang.org/x/sys/unix"
 
+	"github.com/rma/rma/internal/limits"
 	"github.com/rma/rma/transport"
 	"github.com/rma/rma/transport/internal/mesh"
 )
@@ -66,7 +67,7 @@ func Open(cfg transport.Config) (transport.Transport, error) {
 	}
 	e := &endpoint{cfg: cfg, mesh: m, links: make([]*link, cfg.Size), watched: make(map[*socket]*mesh.Watch)}
 	if err := e.poller.open(); err != nil {
-		return nil, errors.Join(fmt.Errorf("tcp: %w", mesh.NameLimit(err)), m.Close())
+		return nil, errors.Join(fmt.Errorf("tcp: %w", limits.Explain(err)), m.Close())
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	e.stopWatching = cancel

@@ -185,7 +185,7 @@ func TestOutOfDescriptorsNamesTheLimit(t *testing.T) {
 			}
 			a.Connect(1)
 			for _, r := range []*rank{a, b}[:1+left] {
-				_ = wantFailure(t, r, "RLIMIT_NOFILE (ulimit -n) is 200")
+				_ = wantFailure(t, r, "ulimit -n is 200")
 			}
 		}()
 	}

@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/rma/rma/internal/limits"
 	"github.com/sourcegraph/conc"
 	"golang.org/x/sys/unix"
 )
@@ -89,7 +90,7 @@ func (m *Mesh) call(patience context.Context, p *peer, addr netip.AddrPort, answ
 	for redials := 0; ; redials++ {
 		conn, err := dialer.DialTCP(patience, "tcp", netip.AddrPort{}, addr)
 		if err != nil {
-			return NameLimit(err)
+			return limits.Explain(err)
 		}
 		select {
 		case answered <- struct{}{}:

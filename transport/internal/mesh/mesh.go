@@ -13,6 +13,7 @@ import (
 	"github.com/sourcegraph/conc"
 	"golang.org/x/sys/unix"
 
+	"github.com/rma/rma/internal/limits"
 	"github.com/rma/rma/transport"
 )
 
@@ -57,7 +58,7 @@ func Listen(cfg transport.Config) (*Mesh, error) {
 	cfg.PeerTimeout = Timeout(cfg)
 	host, err := hostAddresses()
 	if err != nil {
-		return nil, fmt.Errorf("list network interfaces: %w", NameLimit(err))
+		return nil, fmt.Errorf("list network interfaces: %w", limits.Explain(err))
 	}
 	advertised, err := advertise(host, cfg)
 	if err != nil {
@@ -72,7 +73,7 @@ func Listen(cfg transport.Config) (*Mesh, error) {
 	lc.SetMultipathTCP(false)
 	listener, err := lc.Listen(context.Background(), "tcp", bind.String())
 	if err != nil {
-		return nil, NameLimit(err)
+		return nil, limits.Explain(err)
 	}
 	m := &Mesh{
 		cfg:        cfg,
@@ -179,7 +180,7 @@ func (m *Mesh) keepSpare() (err error) {
 		m.spare, err = os.Open(os.DevNull)
 	}
 	if outOfDescriptors(err) {
-		return NameLimit(errors.Unwrap(err))
+		return limits.Explain(errors.Unwrap(err))
 	}
 	return err
 }
@@ -195,17 +196,4 @@ func (m *Mesh) releaseSpare() bool {
 
 func outOfDescriptors(err error) bool {
 	return errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE)
-}
-
-// NameLimit adds the limit's name to an error for want of descriptors.
-// It returns any other error unchanged.
-func NameLimit(err error) error {
-	var limit unix.Rlimit
-	switch {
-	case errors.Is(err, unix.ENFILE):
-		return fmt.Errorf("%w: the system's limit (fs.file-max) is reached", err)
-	case errors.Is(err, unix.EMFILE) && unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) == nil:
-		return fmt.Errorf("%w: RLIMIT_NOFILE (ulimit -n) is %d", err, limit.Cur)
-	}
-	return err
 }
