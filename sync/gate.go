@@ -23,6 +23,9 @@ type Gate struct {
 	byPeer   map[*engine.Peer]*visitor
 	posted   map[int]bool // world ranks that may start
 	watching bool
+	watcher  func() bool
+	spare    []*visitor
+	replayed engine.Message
 }
 
 // A Host is the window behind a gate.
@@ -46,7 +49,7 @@ const (
 type visitor struct {
 	peer    *engine.Peer
 	claim   Claim
-	backlog []*engine.Message
+	backlog []byte // a frame
 	bytes   int
 	blocked bool
 }
@@ -60,7 +63,7 @@ func (g *Gate) SetAside(p *engine.Peer, m *engine.Message) error {
 	if v.bytes += MessageCost + int(m.Len); v.bytes > 4*MaxAhead {
 		return fmt.Errorf("it sent %d bytes ahead of %v", v.bytes, v.claim.Access)
 	}
-	v.backlog = append(v.backlog, m.Clone())
+	v.backlog = m.AppendTo(v.backlog)
 	return nil
 }
 
@@ -81,14 +84,21 @@ func (g *Gate) Enter(p *engine.Peer, a Access) error {
 		if g.byPeer == nil {
 			g.byPeer = map[*engine.Peer]*visitor{}
 		}
-		v = &visitor{peer: p}
+		if n := len(g.spare); n > 0 {
+			v, g.spare = g.spare[n-1], g.spare[:n-1]
+		} else {
+			v = new(visitor)
+		}
+		v.peer = p
 		g.waiting, g.byPeer[p] = append(g.waiting, v), v
 	}
 	v.claim, v.blocked = claim, true
 	// Post admits by itself, but a lock can be released by any rank of the node.
 	if a != Started && !g.watching {
-		g.watching = true
-		g.Engine.Watch(g.watch)
+		if g.watching = true; g.watcher == nil {
+			g.watcher = g.watch
+		}
+		g.Engine.Watch(g.watcher)
 	}
 	return nil
 }
@@ -154,16 +164,21 @@ func (g *Gate) Admit() {
 
 // replay serves v's backlog, up to the next request that must wait.
 func (g *Gate) replay(v *visitor) {
-	for v.blocked = false; !v.blocked && len(v.backlog) > 0; {
-		m := v.backlog[0]
-		v.backlog, v.bytes = v.backlog[1:], v.bytes-MessageCost-int(m.Len)
-		if err := g.Host.Replay(v.peer, m); err != nil {
+	m, rest := &g.replayed, v.backlog
+	for v.blocked = false; !v.blocked && len(rest) > 0; {
+		var err error
+		if rest, err = m.Decode(rest); err == nil {
+			v.bytes -= MessageCost + int(m.Len)
+			err = g.Host.Replay(v.peer, m)
+		}
+		if err != nil {
 			g.Engine.Reject(v.peer, err)
-			v.backlog = nil
+			rest = nil
 		}
 	}
-	if !v.blocked {
+	if v.backlog = v.backlog[:copy(v.backlog, rest)]; !v.blocked {
 		delete(g.byPeer, v.peer)
+		g.spare = append(g.spare, v)
 	}
 }
 

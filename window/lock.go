@@ -57,12 +57,25 @@ func (w *Win[T]) WithLock(kind LockKind, target int, f func() error) (err error)
 	if err := w.Lock(kind, target); err != nil {
 		return err
 	}
-	defer func() {
-		if unlockErr := w.Unlock(target); unlockErr != nil {
-			err = errors.Join(err, unlockErr)
-		}
-	}()
+	defer func() { err = alsoFailed(err, w.Unlock(target)) }()
 	return f()
+}
+
+// WithLockAll calls f between LockAll and UnlockAll.
+func (w *Win[T]) WithLockAll(f func() error) (err error) {
+	if err := w.LockAll(); err != nil {
+		return err
+	}
+	defer func() { err = alsoFailed(err, w.UnlockAll()) }()
+	return f()
+}
+
+// alsoFailed is errors.Join that leaves a lone first error as it is.
+func alsoFailed(first, second error) error {
+	if second == nil {
+		return first
+	}
+	return errors.Join(first, second)
 }
 
 func (w *core) queue(target int) *sync.Mutex {

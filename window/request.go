@@ -69,7 +69,7 @@ func (w *Win[T]) RcompareAndSwap(compare, swap T, old *T, target, disp int, attr
 		return nil, w.wrap("RcompareAndSwap", fmt.Errorf("%w: old is nil", ErrRange))
 	}
 	o := operation{kind: stats.CompareAndSwap, target: target, compare: word(memory.BytesOf(&compare)), swap: word(memory.BytesOf(&swap))}
-	o.result.Mem = memory.Pointee(old)
+	o.result.Mem = memory.BytesOf(old)
 	return w.request("RcompareAndSwap", &o, &w.element, disp, attrs)
 }
 

@@ -43,33 +43,47 @@ func (w *core) send(o *operation) (completion, error) {
 	return ch.pack(o)
 }
 
-// joinBurst is the short path of a small contiguous put or get that follows another
-// by message in its epoch. It takes the lock, and reports whether it has issued it.
-func (w *core) joinBurst(kind stats.Op, mem []byte, target, disp, unit int) (joined bool) {
-	if uint(target) >= uint(len(w.targets)) || uint(len(mem)-1) >= maxBatched || w.direct[target] != nil {
-		return false
-	}
+// The short path of a small contiguous put or get that follows another by message
+// in its epoch. These take the lock, and report whether they have issued it.
+
+// burst returns the channel that size bytes at element disp may join, or nil.
+func (w *core) burst(target, disp, unit, size int) (ch *channel, offset uint64) {
 	high, offset := bits.Mul64(uint64(disp), uint64(unit))
-	w.engine.Lock()
-	if ch := w.targets[target].channel; ch != nil && ch.batching && high == 0 && offset < ch.limit && offset+uint64(len(mem)) <= ch.limit &&
+	if ch = w.targets[target].channel; ch != nil && ch.batching && high == 0 && offset < ch.limit && offset+uint64(size) <= ch.limit &&
 		w.epoch.Access(target).Open() && !ch.gated() && w.alive() {
-		p := ch.peer
-		if kind == stats.Put && p.TryRoom(len(mem), engine.NoReply) {
-			h, payload := ch.append(kindPut, len(mem))
-			h.Offset, joined = offset, true
-			move(payload, mem)
-		} else if kind == stats.Get && p.TryRoom(0, len(mem)) {
-			h, _ := ch.append(kindGet, 0)
-			h.Offset, h.Len, h.Flags, joined = offset, uint32(len(mem)), engine.FlagNoPayload, true
-			ch.expect(&pack.Buffer{Mem: mem}, 0, len(mem), len(mem))
-		}
-		if joined {
-			ch.packed[kind].AddOwned(len(mem))
-			p.Commit()
-		}
+		return ch, offset
+	}
+	return nil, 0
+}
+
+func (w *core) mayBurst(target, size int) bool {
+	return uint(target) < uint(len(w.direct)) && uint(size-1) < maxBatched && w.direct[target] == nil
+}
+
+func (w *core) putInBurst(from []byte, target, disp, unit int) (issued bool) {
+	w.engine.Lock()
+	if ch, offset := w.burst(target, disp, unit, len(from)); ch != nil && ch.peer.TryRoom(len(from), engine.NoReply) {
+		h, payload := ch.append(kindPut, len(from))
+		h.Offset, issued = offset, true
+		move(payload, from)
+		ch.packed[stats.Put].AddOwned(len(from))
+		ch.peer.Commit()
 	}
 	w.engine.Unlock()
-	return joined
+	return issued
+}
+
+func (w *core) getInBurst(to []byte, target, disp, unit int) (issued bool) {
+	w.engine.Lock()
+	if ch, offset := w.burst(target, disp, unit, len(to)); ch != nil && ch.peer.TryRoom(0, len(to)) {
+		h, _ := ch.append(kindGet, 0)
+		h.Offset, h.Len, h.Flags, issued = offset, uint32(len(to)), engine.FlagNoPayload, true
+		ch.expect(&pack.Buffer{Mem: to}, 0, len(to), len(to))
+		ch.packed[stats.Get].AddOwned(len(to))
+		ch.peer.Commit()
+	}
+	w.engine.Unlock()
+	return issued
 }
 
 // pack sends o by messages.

@@ -51,7 +51,7 @@ func (w *Win[T]) Get(dst []T, target, disp int, attrs ...Attr) error {
 }
 
 func (w *core) put(e *element, from []byte, target, disp int, attrs []Attr) error {
-	if len(attrs) == 0 && w.joinBurst(stats.Put, from, target, disp, e.size) {
+	if len(attrs) == 0 && w.mayBurst(target, len(from)) && w.putInBurst(from, target, disp, e.size) {
 		return nil
 	}
 	o := operation{kind: stats.Put, target: target}
@@ -61,7 +61,7 @@ func (w *core) put(e *element, from []byte, target, disp int, attrs []Attr) erro
 }
 
 func (w *core) get(e *element, to []byte, target, disp int, attrs []Attr) error {
-	if len(attrs) == 0 && w.joinBurst(stats.Get, to, target, disp, e.size) {
+	if len(attrs) == 0 && w.mayBurst(target, len(to)) && w.getInBurst(to, target, disp, e.size) {
 		return nil
 	}
 	o := operation{kind: stats.Get, target: target}

@@ -22,7 +22,7 @@ func (w *Win[T]) PutValue(v T, target, disp int, attrs ...Attr) error {
 		}
 		return nil
 	}
-	if len(attrs) == 0 && w.joinBurst(stats.Put, from, target, disp, len(from)) {
+	if len(attrs) == 0 && w.mayBurst(target, len(from)) && w.putInBurst(from, target, disp, len(from)) {
 		return nil
 	}
 	return w.byValue("PutValue", &w.element, valueCall{stats.Put, 0, target, disp}, from, nil, attrs)

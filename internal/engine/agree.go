@@ -215,11 +215,9 @@ func (g *Group) shareError(culprit int, local error) error {
 	if g.rank == culprit {
 		message.length = uint32(copy(message.encoded[:], fault.Encode(local)))
 	}
-	buffer := append([]byte(nil), memory.BytesOf(&message)...)
-	err := g.Bcast(buffer, culprit)
+	err := g.Bcast(memory.BytesOf(&message), culprit)
 	if local != nil || err != nil {
 		return errors.Join(local, err)
 	}
-	copy(memory.BytesOf(&message), buffer)
 	return fmt.Errorf("on rank %d: %w", culprit, fault.Decode(message.encoded[:min(message.length, fault.MaxEncoded)]))
 }

@@ -223,7 +223,4 @@ func (e *Engine) listen(maySleep bool) {
 	if err != nil {
 		e.fail(&fault.PeerError{Rank: e.Rank, Cause: err.Error()})
 	}
-	if e.closing {
-		e.Stir()
-	}
 }

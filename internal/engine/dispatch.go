@@ -144,7 +144,7 @@ func (s sink) Receive(from int, frame []byte) {
 	p.heard = true
 	for len(frame) > 0 {
 		var err error
-		if frame, err = m.decode(frame); err == nil {
+		if frame, err = m.Decode(frame); err == nil {
 			err = s.dispatch(p, m)
 		}
 		if err != nil {
@@ -170,7 +170,7 @@ func (s sink) Place(from int, frame []byte, n int) []byte {
 func (s sink) place(p *Peer, frame []byte, n int) (space []byte, err error) {
 	m := &s.message
 	for {
-		if frame, err = m.decode(frame); err != nil {
+		if frame, err = m.Decode(frame); err != nil {
 			return nil, err
 		}
 		if len(frame) == 0 {
@@ -224,7 +224,7 @@ func (s sink) Lost(rank int, cause error) {
 			s.suspect.Rank, s.suspect.Cause = s.Rank, fmt.Sprintf("linking to rank %d: %s", rank, s.suspect.Cause)
 		}
 	}
-	p.lost = true
+	p.lost, s.bereaved = true, true
 }
 
 func (s sink) Wake() { s.sleeper.wake() }
@@ -241,8 +241,11 @@ func (e *Engine) poll() (active bool) {
 		active = true
 	}
 	e.polling = false
-	if e.suspect != nil {
-		e.accuse()
+	if e.bereaved {
+		if e.suspect != nil {
+			e.accuse()
+		}
+		e.bereaved = false
 		return true
 	}
 	return active

@@ -80,13 +80,14 @@ type Engine struct {
 	// which would hold back a panic and leave the lock taken.
 	served chan struct{}
 
-	suspect *fault.PeerError // lost, but a notice that explains it may be on its way
-	failure atomic.Pointer[error]
-	ctx     context.Context
-	cancel  context.CancelCauseFunc
-	leaving bool // this rank has left the world
-	closing bool // every rank has left the world
-	stopped bool
+	bereaved bool             // a link was lost since the last poll ended
+	suspect  *fault.PeerError // lost, but a notice that explains it may be on its way
+	failure  atomic.Pointer[error]
+	ctx      context.Context
+	cancel   context.CancelCauseFunc
+	leaving  bool // this rank has left the world
+	closing  bool // every rank has left the world
+	stopped  bool
 }
 
 // New starts an engine. It closes the transports if it fails.

@@ -71,16 +71,20 @@ type Message struct {
 // Last reports whether m ends its transfer.
 func (m *Message) Last() bool { return m.At+uint64(m.Len) == m.Total }
 
-// Clone returns a copy of m that stays valid.
-func (m *Message) Clone() *Message {
-	header := *m.Header
-	return &Message{&header, m.Part, append([]byte(nil), m.Payload...)}
+// AppendTo adds a copy of m to a frame, from which Decode reads it again.
+func (m *Message) AppendTo(frame []byte) []byte {
+	frame = append(frame, memory.BytesOf(m.Header)...)
+	if m.Flags&flagPart != 0 {
+		frame = append(frame, memory.BytesOf(&m.Part)...)
+	}
+	var padding [8]byte
+	return append(append(frame, m.Payload...), padding[:-len(m.Payload)&7]...)
 }
 
 var errTruncated = errors.New("a message runs past its frame")
 
-// decode reads the first message of a frame, and returns what follows it.
-func (m *Message) decode(frame []byte) (rest []byte, err error) {
+// Decode reads the first message of a frame, and returns what follows it.
+func (m *Message) Decode(frame []byte) (rest []byte, err error) {
 	if len(frame) < headerSize {
 		return nil, errTruncated
 	}

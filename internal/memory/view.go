@@ -31,12 +31,8 @@ func slice(p unsafe.Pointer, n int) []byte {
 	return *(*[]byte)(unsafe.Pointer(&header))
 }
 
-// BytesOf returns the memory of *v without making v escape to the heap. The
-// result must not be stored anywhere but on the caller's stack.
-func BytesOf[T any](v *T) []byte {
-	address := uintptr(unsafe.Pointer(v))
-	return slice(*(*unsafe.Pointer)(unsafe.Pointer(&address)), int(unsafe.Sizeof(*v)))
-}
+// BytesOf returns the memory of *v.
+func BytesOf[T any](v *T) []byte { return slice(unsafe.Pointer(v), int(unsafe.Sizeof(*v))) }
 
 // Slice returns the whole elements that fit in b, which must be aligned for T.
 func Slice[T any](b []byte) []T {
@@ -75,6 +71,3 @@ func RoundUp(n, unit int) int { return (n + unit - 1) &^ (unit - 1) }
 func Overlap(a, b []byte) bool {
 	return len(a) > 0 && len(b) > 0 && Address(a) < Address(b)+uint64(len(b)) && Address(b) < Address(a)+uint64(len(a))
 }
-
-// Pointee returns the memory of *v, which may be kept.
-func Pointee[T any](v *T) []byte { return Bytes(unsafe.Slice(v, 1)) }

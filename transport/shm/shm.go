@@ -208,9 +208,6 @@ func (e *endpoint) Disarm(fds []unix.PollFd) {
 			l.fail(errGone)
 		}
 	}
-	if e.troubled {
-		e.reviewTrouble()
-	}
 }
 
 func (e *endpoint) Close() error {
