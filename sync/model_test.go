@@ -118,7 +118,7 @@ func (w *world) clone() *world {
 		}
 		for _, v := range from.gate.waiting {
 			twin := *v
-			twin.backlog = slices.Clip(v.backlog)
+			twin.backlog = slices.Clone(v.backlog)
 			to.gate.waiting, to.gate.byPeer[v.peer] = append(to.gate.waiting, &twin), &twin
 		}
 	}

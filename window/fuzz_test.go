@@ -191,12 +191,12 @@ const wirePart, wireBulk = 1, 2
 
 func message(h engine.Header, payload []byte) []byte {
 	h.Len += uint32(len(payload))
-	return slices.Concat(memory.Pointee(&h), payload, make([]byte, -len(payload)&7))
+	return slices.Concat(memory.BytesOf(&h), payload, make([]byte, -len(payload)&7))
 }
 
 func partOf(h engine.Header, at, total uint64, payload []byte) []byte {
 	h.Flags |= wirePart
-	return slices.Insert(message(h, payload), memory.SizeOf[engine.Header](), memory.Pointee(&engine.Part{At: at, Total: total})...)
+	return slices.Insert(message(h, payload), memory.SizeOf[engine.Header](), memory.BytesOf(&engine.Part{At: at, Total: total})...)
 }
 
 func definition(t *datatype.Type) []byte {

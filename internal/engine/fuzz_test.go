@@ -58,9 +58,9 @@ func (auditor) Placed(*Peer, *Message) {}
 func encode(h Header, part *Part, payload []byte) []byte {
 	var front []byte
 	if h.Len += uint32(len(payload)); part != nil {
-		h.Flags, front = h.Flags|flagPart, memory.Pointee(part)
+		h.Flags, front = h.Flags|flagPart, memory.BytesOf(part)
 	}
-	return slices.Concat(memory.Pointee(&h), front, payload, make([]byte, -len(payload)&7))
+	return slices.Concat(memory.BytesOf(&h), front, payload, make([]byte, -len(payload)&7))
 }
 
 // receive gives a frame from rank 1, and any bulk that follows it, to an engine
@@ -116,7 +116,7 @@ func receive(t *testing.T, frame []byte, bulk int) error {
 
 var (
 	eight   = []byte("12345678")
-	offered = encode(Header{Kind: kindOffer}, nil, memory.Pointee(&offer{Number: 5, Length: 16}))
+	offered = encode(Header{Kind: kindOffer}, nil, memory.BytesOf(&offer{Number: 5, Length: 16}))
 
 	goodFrames = map[string][]byte{
 		"round":   encode(Header{Kind: kindRound, Reply: 3}, nil, eight),
@@ -139,7 +139,7 @@ var (
 		"chunk unasked":   encode(Header{Kind: kindChunk, Offset: 5}, nil, eight),
 		"chunk too long":  slices.Concat(offered, encode(Header{Kind: kindChunk, Offset: 5}, &Part{0, 64}, make([]byte, 64))),
 		"accept unasked":  encode(Header{Kind: kindAccept, Offset: 1}, nil, nil),
-		"negative length": encode(Header{Kind: kindOffer}, nil, memory.Pointee(&offer{Number: 1, Length: -1})),
+		"negative length": encode(Header{Kind: kindOffer}, nil, memory.BytesOf(&offer{Number: 1, Length: -1})),
 		"its own failure": encode(Header{Kind: kindFailure, Offset: 1}, nil, eight),
 	}
 )

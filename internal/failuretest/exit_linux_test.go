@@ -98,6 +98,26 @@ func TestSpawnReturnsTheFirstCause(t *testing.T) {
 	})
 }
 
+// The others wait for a message, and so would never meet the Free.
+func TestDeferredFreeDoesNotHoldUpAPanic(t *testing.T) {
+	for _, e := range endings[1:] {
+		err := spawn(3, func(world *comm.Comm) error {
+			win, err := window.Allocate[int64](world, 1)
+			if err != nil {
+				return err
+			}
+			defer win.Free() //nolint:errcheck // as programs write it
+			if world.Rank() == leaver {
+				return e.leave(world)
+			}
+			return win.WaitNotify(context.Background(), 0, 1)
+		})
+		if !strings.Contains(fmt.Sprint(err), e.cause) {
+			t.Errorf("%s: Spawn returned %v", e.name, err)
+		}
+	}
+}
+
 var leaving = registerMain("leaving", func(world *comm.Comm, args []string) error { return endings[number(args[0])].run(world) })
 
 func TestMainExitsWithTheCause(t *testing.T) {

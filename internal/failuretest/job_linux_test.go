@@ -59,6 +59,10 @@ func TestMain(m *testing.M) {
 		programs[program(os.Args[2])](os.Args[3:])
 		return
 	}
+	// The warning's timer would rescue a waiter whose wake-up was lost.
+	if os.Getenv("RMA_STALL_WARNING") == "" {
+		_ = os.Setenv("RMA_STALL_WARNING", "0") // the name is valid
+	}
 	m.Run()
 }
 
@@ -175,7 +179,7 @@ func wrapped(job launch.Job, script string) launch.Job {
 func start(t *testing.T, job launch.Job, env ...string) *run {
 	r := newRun(t, job.Ranks)
 	job.Env, job.Stdout, job.Stderr = append(job.Env, env...), r, r
-	ctx, cancel := context.WithTimeout(t.Context(), 5*patience)
+	ctx, cancel := context.WithTimeout(t.Context(), 2*patience)
 	var running conc.WaitGroup
 	running.Go(func() {
 		defer close(r.ended)

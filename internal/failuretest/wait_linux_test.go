@@ -3,6 +3,7 @@ package failuretest
 import (
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -12,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rma/rma/comm"
+	"github.com/rma/rma/datatype"
 	"github.com/rma/rma/window"
 )
 
@@ -44,6 +46,35 @@ func TestStoppedRankIsNotDead(t *testing.T) {
 		case <-time.After(3 * timeout):
 		}
 		must(t, unix.Kill(r.pids()[1], unix.SIGCONT))
+		r.succeed()
+	})
+}
+
+// dozing has rank 0 fill its link to a stopped rank and fall asleep, time and again.
+// Only room on the link can wake it.
+var dozing = registerMain("dozing", func(world *comm.Comm, _ []string) error {
+	const elements = 1 << 17
+	win, err := window.Create(world, make([]int64, elements))
+	src := make([]int64, elements)
+	for round := 0; round < 30 && err == nil; round++ {
+		if world.Rank() == 0 {
+			err = win.WithLock(window.Shared, 1, func() error { return win.Accumulate(src, 1, 0, datatype.Sum, window.Notify(0)) })
+		} else {
+			err = errors.Join(unix.Kill(unix.Getpid(), unix.SIGSTOP), win.WaitNotify(world.Context(), 0, 1))
+		}
+	}
+	return err
+})
+
+func TestSleepingSenderIsWokenByRoom(t *testing.T) {
+	everywhere(t, func(t *testing.T, where placement) {
+		r := start(t, dozing.job(where, 2))
+		// Unlike its number, this cannot come to mean another process.
+		sleeper, err := os.FindProcess(r.pids()[1])
+		must(t, err)
+		for sleeper.Signal(unix.SIGCONT) == nil {
+			time.Sleep(10 * time.Millisecond)
+		}
 		r.succeed()
 	})
 }
