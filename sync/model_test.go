@@ -14,8 +14,7 @@ import (
 )
 
 // The model runs three origins against the real Lock and Gate of two targets, in
-// every order. A waiter may look again at any time, but must only when nudged, so a
-// lost wake-up shows as a deadlock.
+// every order. A waiter may look again at any time, but need not unless it is nudged.
 
 const origins, targets = 3, 2
 
@@ -278,6 +277,25 @@ func (w *world) step(rank int) {
 	}
 }
 
+// overslept reports whether a claim could be granted, and nobody has been told to try it.
+func (w *world) overslept() bool {
+	grantable := func(c Claim, t *target) bool {
+		_, granted := c.step(lockWord(t.lock.Word.Load()))
+		return granted
+	}
+	for _, o := range w.origins {
+		if o.waiting && !o.nudged && !o.retreating && grantable(o.claim, &w.targets[o.awaited]) {
+			return true
+		}
+	}
+	for i := range w.targets {
+		if t := &w.targets[i]; !t.nudged && slices.ContainsFunc(t.gate.waiting, func(v *visitor) bool { return grantable(v.claim, t) }) {
+			return true
+		}
+	}
+	return false
+}
+
 // A move is something that may happen next. One that is sure will, in the end.
 type move struct {
 	name  string
@@ -319,6 +337,8 @@ func explore(w *world, key string, onPath map[string]bool) error {
 		switch cycle, seen := onPath[nextKey]; {
 		case next.fault != "":
 			err = errors.New(next.fault)
+		case next.overslept():
+			err = errors.New("a wake-up is lost")
 		case cycle && nextKey != key:
 			err = errors.New("the origins can go round for ever")
 		case !seen:

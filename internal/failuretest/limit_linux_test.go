@@ -23,7 +23,7 @@ import (
 // refused checks that err is ErrNoMemory, and names the limit.
 func refused(err error, limit string) error {
 	if !errors.Is(err, window.ErrNoMemory) || !strings.Contains(err.Error(), limit) {
-		return fmt.Errorf("got %v, want ErrNoMemory that names %q", err, limit)
+		return fmt.Errorf("want ErrNoMemory that names %q, got %w", limit, err)
 	}
 	return nil
 }

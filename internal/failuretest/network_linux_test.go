@@ -234,7 +234,7 @@ func TestSecretIsFreshAndNeverShown(t *testing.T) {
 			shown += e.Text
 		}
 		for _, form := range []string{
-			string(secret), hex.EncodeToString(secret), fmt.Sprintf("%X", secret), fmt.Sprint(secret),
+			string(secret), hex.EncodeToString(secret), fmt.Sprintf("%X", secret), fmt.Sprintf("%d", secret),
 			base64.RawStdEncoding.EncodeToString(secret[:30]), base64.RawURLEncoding.EncodeToString(secret[:30]),
 		} {
 			if strings.Contains(shown, form) {

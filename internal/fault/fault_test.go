@@ -15,7 +15,7 @@ func TestEncodingKeepsTextAndClass(t *testing.T) {
 			t.Errorf("%q became %q", err, decoded)
 		}
 		for _, sentinel := range sentinels {
-			if errors.Is(decoded, sentinel) != (sentinel == class) {
+			if errors.Is(decoded, sentinel) != errors.Is(err, sentinel) {
 				t.Errorf("%q has changed whether it matches %q", err, sentinel)
 			}
 		}
@@ -38,7 +38,7 @@ func FuzzDecode(f *testing.F) {
 		if err == nil || len(err.Error()) >= MaxEncoded {
 			t.Fatalf("got %v", err)
 		}
-		if again := Decode(Encode(err)); again.Error() != err.Error() || errors.Unwrap(again) != errors.Unwrap(err) {
+		if again := Decode(Encode(err)); again.Error() != err.Error() || !errors.Is(errors.Unwrap(again), errors.Unwrap(err)) {
 			t.Errorf("passing on %q gives %q", err, again)
 		}
 	})
