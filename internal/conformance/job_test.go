@@ -24,7 +24,8 @@ import (
 )
 
 // A runningJob takes orders. Rank 0 reads two bytes, a case and a flavor, and writes
-// one when all ranks have passed it. A failure ends the job.
+// one when all ranks have passed it. A failure ends the job. Stall warnings are off,
+// since their timer would rescue a wait whose wake-up is lost.
 type runningJob struct {
 	orders, results *os.File
 	routine         conc.WaitGroup
@@ -75,7 +76,7 @@ func abortAfter(d time.Duration, what string) *time.Timer {
 
 func (s setup) spawn(orders io.Reader, results io.Writer) error {
 	opts := []comm.Option{
-		comm.Transport(s.transports), comm.Nodes(s.nodes), comm.Check(s.check), comm.StallWarning(*watchdog / 2),
+		comm.Transport(s.transports), comm.Nodes(s.nodes), comm.Check(s.check), comm.StallWarning(0),
 	}
 	fabric := simnic.NewFabric(*seed)
 	if s.simulated {
@@ -100,7 +101,7 @@ func (s setup) launch(orders io.Reader, results io.Writer) error {
 		Path: self, Ranks: s.ranks, Nodes: s.nodes, Bind: s.bind, Stdin: orders, Stdout: results, Stderr: &output,
 		Args: []string{"-rank-of", s.name, fmt.Sprint("-seed=", *seed), fmt.Sprint("-watchdog=", *watchdog), fmt.Sprint("-test.short=", testing.Short())},
 		Env: append([]string{
-			"RMA_TRANSPORT=" + s.transports, fmt.Sprint("RMA_CHECK=", s.check), fmt.Sprint("RMA_STALL_WARNING=", *watchdog/2),
+			"RMA_TRANSPORT=" + s.transports, fmt.Sprint("RMA_CHECK=", s.check), "RMA_STALL_WARNING=0",
 			"GORACE=halt_on_error=1 atexit_sleep_ms=0",
 		}, s.env...),
 	})
