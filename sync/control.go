@@ -31,3 +31,9 @@ func ControlAt(mem []byte, ranks int) Control {
 		Notifications: memory.Slice[atomic.Uint64](mem[notificationsAt(ranks):]),
 	}
 }
+
+// Raise adds 1 to one of the counters of a Control.
+func Raise(counter *atomic.Uint64) {
+	memory.Edge()
+	counter.Add(1)
+}

@@ -122,7 +122,7 @@ func (g *Gate) admits(c *Claim) bool {
 func (g *Gate) Leave(p *engine.Peer, a Access) error {
 	switch {
 	case a == Started:
-		g.Control.Completes.Add(1)
+		Raise(g.Control.Completes)
 	case a < Shared || a > All || !g.Control.Lock.heldAs(a, p.Rank):
 		return fmt.Errorf("it ends %v, which it does not hold", a)
 	case g.Control.Lock.Release(a):

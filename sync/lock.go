@@ -3,6 +3,8 @@ package sync
 import (
 	"fmt"
 	"sync/atomic"
+
+	"github.com/rma/rma/internal/memory"
 )
 
 // A Lock is a window's lock at one target. It is a single word, which the CPUs of
@@ -83,6 +85,7 @@ func (l *Lock) Try(c *Claim) Attempt {
 		next, granted := tried.step(w)
 		if next == w || l.Word.CompareAndSwap(uint64(w), uint64(next)) {
 			*c = tried
+			memory.Edge()
 			return Attempt{granted, granted && c.queued && c.Access == Shared && next.queued(), uint64(next)}
 		}
 	}
@@ -90,6 +93,7 @@ func (l *Lock) Try(c *Claim) Attempt {
 
 // Release ends a granted claim, and reports whether others must be woken.
 func (l *Lock) Release(a Access) (wake bool) {
+	memory.Edge()
 	if a == Exclusive {
 		w := lockWord(l.Word.And(^uint64(holders | writer | allWaits)))
 		return w.queued() || w&allWaits != 0

@@ -42,13 +42,17 @@ func StripesOf(address uint64, n int) StripeSet {
 func (t *Stripes) TryLock(address uint64, n int, holder uint32) *Stripe {
 	s := &t[address>>stripeShift%stripeCount]
 	if (address^(address+uint64(n)-1))>>stripeShift == 0 && s.holder.CompareAndSwap(0, holder) {
+		memory.Edge()
 		return s
 	}
 	return nil
 }
 
 // Unlock undoes TryLock.
-func (s *Stripe) Unlock() { memory.StoreRelease(&s.holder, 0) }
+func (s *Stripe) Unlock() {
+	memory.Edge()
+	memory.StoreRelease(&s.holder, 0)
+}
 
 // Lock takes a set of stripes, in ascending order. It fails only with the job.
 // A handler, which has e locked, says so.
@@ -62,6 +66,7 @@ func (t *Stripes) Lock(set StripeSet, e *engine.Engine, inHandler bool) error {
 			}
 		}
 	}
+	memory.Edge()
 	return nil
 }
 

@@ -35,7 +35,7 @@ func (w *core) apply(o *operation, n *near, span []byte, address uint64) error {
 }
 
 func (w *core) notify(n *near, slot int) {
-	n.control.Notifications[slot].Add(1)
+	rmasync.Raise(&n.control.Notifications[slot])
 	w.nudge(n)
 }
 

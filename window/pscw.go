@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/rma/rma/internal/memory"
 	"github.com/rma/rma/internal/stats"
 	rmasync "github.com/rma/rma/sync"
 )
@@ -67,7 +68,7 @@ func (w *core) admit(origins []int) {
 	anyFar := false
 	for _, origin := range origins {
 		if n := w.targets[origin].near; n != nil {
-			n.control.Posts[w.self.rank].Add(1)
+			rmasync.Raise(&n.control.Posts[w.self.rank])
 			w.nudge(n)
 		} else {
 			anyFar = true
@@ -122,6 +123,7 @@ func (w *core) describeStart(target int) string {
 }
 
 func (w *core) awaitCount(counter *atomic.Uint64, want uint64, what func() string) error {
+	defer memory.Edge()
 	if counter.Load() >= want {
 		w.engine.Push()
 		return nil
@@ -143,7 +145,7 @@ func (w *core) complete() error {
 	caught := w.checker.finishAll(remoteCompletion)
 	for _, target := range w.started {
 		if n := w.direct[target]; n != nil {
-			n.control.Completes.Add(1)
+			rmasync.Raise(n.control.Completes)
 			w.nudge(n)
 		}
 	}
@@ -175,7 +177,7 @@ func (w *core) completeAt(target int) error {
 		return err
 	}
 	if target == w.self.rank {
-		w.self.control.Completes.Add(1)
+		rmasync.Raise(w.self.control.Completes)
 		w.engine.Stir()
 		return nil
 	}
@@ -214,6 +216,7 @@ func (w *Win[T]) Test() (bool, error) {
 	}
 	over := w.self.control.Completes.Load() >= w.completes
 	if w.epoch.EndWait(over); over {
+		memory.Edge()
 		return true, nil
 	}
 	return false, w.failed("Test", w.engine.Err())

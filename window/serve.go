@@ -72,7 +72,7 @@ func (s *server) signal(slot int) error {
 	if slot >= len(s.notifications.Given) {
 		return fmt.Errorf("it notifies slot %d of %d", slot, len(s.notifications.Given))
 	}
-	s.notifications.Given[slot].Add(1)
+	rmasync.Raise(&s.notifications.Given[slot])
 	return nil
 }
 

@@ -75,6 +75,7 @@ type Counters struct{ Given, Taken []atomic.Uint64 }
 func (c *Counters) TryTake(i int, n uint64) bool {
 	for taken := c.Taken[i].Load(); c.Given[i].Load()-taken >= n; taken = c.Taken[i].Load() {
 		if c.Taken[i].CompareAndSwap(taken, taken+n) {
+			memory.Edge()
 			return true
 		}
 	}

@@ -5,6 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rma/rma/internal/memory"
 	"github.com/rma/rma/transport"
 )
 
@@ -58,7 +59,9 @@ func (l *link) deliver() {
 		l.fail(err)
 		return
 	}
+	memory.Edge()
 	l.endpoint.sink.Receive(l.peer, frame)
+	memory.Edge()
 	if l.in.release() {
 		l.wakeIf(asleep)
 	}
@@ -83,6 +86,7 @@ func (l *link) Reserve(n int) []byte {
 }
 
 func (l *link) Send(n int) {
+	memory.Edge()
 	l.out.send(n)
 	l.wakeIf(asleep)
 }

@@ -57,6 +57,7 @@ func Open(cfg transport.Config, crossMemory bool) (transport.Transport, error) {
 	if err := p.create(); err != nil {
 		return nil, errors.Join(err, p.close())
 	}
+	memory.ExpectEdges()
 	if crossMemory && os.Getppid() > 1 {
 		// Yama then admits the launcher's descendants. Without Yama this fails, and is not needed.
 		_ = unix.Prctl(unix.PR_SET_PTRACER, uintptr(os.Getppid()), 0, 0, 0)
