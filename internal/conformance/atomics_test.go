@@ -57,7 +57,8 @@ func mixedAccumulates(w *world) {
 		share *= 100
 	}
 	x.lockAll(func() {
-		whole := 0
+		must(x.Accumulate(ones, 0, at, datatype.Sum))
+		whole := 1
 		for round := 0; round <= share || got(x.FetchAndOp(0, 0, at+n, datatype.NoOp)) < int64(w.ranks); round++ {
 			if round == share {
 				must(x.Accumulate(ones[:1], 0, at+n, datatype.Sum))
@@ -73,17 +74,13 @@ func mixedAccumulates(w *world) {
 			case 2:
 				must(x.Accumulate(ones[:n/2], 0, at, datatype.Sum, evens))
 				must(x.Accumulate(ones[:n/2], 0, at+1, datatype.Sum, evens))
-				must(x.Accumulate(ones, 0, at, datatype.Max)) // changes nothing, yet stores
+				must(x.Accumulate(ones, 0, at, datatype.Max)) // no element is below 1, so it stores what it loads
 				whole++
 			default:
 				old := got(x.FetchAndOp(1, 0, at+i, datatype.Sum))
 				if added[i]++; got(x.CompareAndSwap(old+1, old+2, 0, at+i)) == old+1 {
 					added[i]++
 				}
-			}
-			if round == 0 {
-				must(x.Accumulate(ones, 0, at, datatype.Sum))
-				whole++
 			}
 		}
 		for i := range added {
@@ -223,8 +220,11 @@ func nicAtomics(w *world) {
 			refused(x.Accumulate(ones[:2], w.right, at, datatype.Sum, window.TargetType(datatype.Vector(2, 1, 2, datatype.Int64))), window.ErrOp)
 			refused(errorOf(halves.FetchAndOp(1, w.right, 2*at, datatype.Sum)), window.ErrOp)
 			must(x.WaitNotify(w.Context(), 0, 1))
-			same(x.mem, slices.Concat(slices.Repeat([]int64{int64(round + 1)}, n), numbers(n, round)))
+			same(x.mem, slices.Concat(slices.Repeat([]int64{int64(2*round + 1)}, n), numbers(n, round)))
 		})
+		w.barrier()
+		e.around(w, x.Win, func() { must(x.Accumulate(ones, w.right, at, datatype.Sum)) })
+		same(x.mem[:n], slices.Repeat([]int64{int64(2*round + 2)}, n))
 		w.barrier()
 	}
 	equal(traffic(w, stats.Inject, stats.Accumulate) > before, onDevice)

@@ -15,9 +15,11 @@ func racyProgram(c *comm.Comm) error {
 	x := open[int64](w, 1)
 	x.lockAll(func() {
 		if w.me == 0 {
+			w.hear(1)
 			must(x.PutValue(1, 1, 0))
 			return
 		}
+		w.tell(0)
 		// Polling without the detector orders the two in time, but not in its eyes.
 		compute(w, &x.mem[0])
 		equal(x.mem[0], 1)

@@ -163,6 +163,10 @@ var epochs = []epoch{
 		must(x.WithLock(window.Exclusive, w.right, func() error { body(); return nil }))
 		w.barrier()
 	}},
+	{"WithLockAll", true, func(w *world, x *window.Win[int64], body func()) {
+		must(x.WithLockAll(func() error { body(); return nil }))
+		w.barrier()
+	}},
 }
 
 func formsInEpochs(w *world) {

@@ -140,13 +140,13 @@ func outsiderSeesFence(w *world) {
 // Every form's notification follows its own data, and earlier puts and accumulates
 // that went by any path. Nothing is flushed, and the target never calls Sync.
 func notificationFollowsData(w *world) {
-	const n, data, ack = 20000, 0, 1
+	const n, data, ack = 9000, 0, 1
 	x := open[int64](w, 3*n+1)
 	target := w.ranks - 1
 	x.lockAll(func() {
-		for round := range w.scaled(3 * (len(forms) + 2)) {
+		for round := range max(w.scaled(9*(len(forms)+2)), 18) {
 			length, path := []int{n, 1, 300}[round%3], paths[round/3%3]
-			want, form := numbers(3*length, round), round%(len(forms)+2)
+			want, form := numbers(3*length, round), round/9
 			w.step("round %d", round)
 			if w.me == target {
 				must(x.WaitNotify(w.Context(), data, 1))
@@ -182,17 +182,17 @@ func notificationFollowsData(w *world) {
 
 // A get's notification lets the target overwrite what was read.
 func notificationFollowsRead(w *world) {
-	const n = 100000
+	const n = 20000
 	x := open[int64](w, n)
 	target := w.ranks - 1
-	for round := range 9 {
+	for round := range 9 + w.scaled(45) {
 		length := []int{1, 300, n}[round%3]
 		result := make([]int64, length)
 		x.set(numbers(length, round))
 		x.lockAll(func() {
 			switch w.me {
 			case 0:
-				must(x.Get(result, target, x.at(target, 0), window.Notify(0), window.Via(paths[round/3])))
+				must(x.Get(result, target, x.at(target, 0), window.Notify(0), window.Via(paths[round/3%3])))
 				w.hear(target)
 			case target:
 				must(x.WaitNotify(w.Context(), 0, 1))
