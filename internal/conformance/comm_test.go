@@ -244,7 +244,7 @@ func collectivesMismatch(w *world) {
 	for i, odd := range calls {
 		for j, usual := range calls[:i] {
 			// Large worlds take the pairs among the first four, and of neighbours.
-			if w.scaled(8) == 8 || i < 4 || j == i-1 {
+			if w.thorough() || i < 4 || j == i-1 {
 				w.step("%s meets %s", odd.name, usual.name)
 				refused(choose(w, (i+j)%w.ranks, odd, usual).call(), comm.ErrMismatch)
 			}

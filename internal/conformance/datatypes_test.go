@@ -87,7 +87,7 @@ func (l laid) with(stream []byte) []byte {
 
 // Every rank draws the same types, and so knows what its neighbour does to it.
 func randomTypes(w *world) {
-	const room = 1 << 20
+	const room = 1 << 17
 	x := open[byte](w, room)
 	r := w.random(0)
 	for round := range w.scaled(90) {
@@ -127,7 +127,7 @@ func randomTypes(w *world) {
 				return x.Get(into, w.right, at, window.OriginType(result.Type), layout, window.Via(path))
 			}})
 		}
-		types := []any{op, s.String(), source.String(), result.String()}
+		types := []any{op, s, source.Sample, result.Sample}
 		for _, t := range trials {
 			w.step("round %d, %s (operator, target, source and result: %v)", round, t.name, types)
 			back := slices.Clone(result.mem)

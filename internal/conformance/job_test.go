@@ -147,8 +147,9 @@ func (w *world) attempt(c *testCase) error {
 		w.engine().Fail(fmt.Errorf("%s has run for %v", c.name, *watchdog))
 	}).Stop()
 	defer abortAfter(*watchdog+10*time.Second, c.name).Stop()
+	w.step("%s", c.name)
 	if err := try(func() { c.run(w) }); err != nil {
-		return fmt.Errorf("%s%w", w.doing, err)
+		return fmt.Errorf("%s: %w", w.doing(), err)
 	}
 	return w.Barrier()
 }

@@ -173,7 +173,7 @@ func formsInEpochs(w *world) {
 	x := open[int64](w, 2*len(forms))
 	for round, e := range epochs {
 		// Slow worlds spread the epochs over the flavors.
-		if w.scaled(8) < 8 && (round+int(w.flavor))%3 != 0 {
+		if !w.thorough() && (round+int(w.flavor))%3 != 0 {
 			continue
 		}
 		w.step("%s", e.name)
@@ -227,7 +227,7 @@ func transferSizes(w *world) []int {
 	}
 	if slices.Contains(mainFlavors, w.flavor) {
 		sizes = append(sizes, 1<<20+1)
-		if w.scaled(8) == 8 && !w.check {
+		if w.thorough() && !w.check {
 			sizes = append(sizes, 1<<20, 4<<20+5)
 		}
 	}
@@ -237,8 +237,8 @@ func transferSizes(w *world) []int {
 
 // Rank 0 moves each size to and from the last rank, at an odd offset between guards.
 func sizes(w *world) {
-	const guard, most = 67, 4<<20 + 5
-	target := w.ranks - 1
+	const guard = 67
+	target, most := w.ranks-1, slices.Max(transferSizes(w))
 	x := open[byte](w, choose(w, target, most+2*guard, 0))
 	if w.me == 0 {
 		must(x.Lock(window.Exclusive, target))
@@ -247,7 +247,7 @@ func sizes(w *world) {
 		at := x.at(target, guard)
 		for i, n := range transferSizes(w) {
 			for j, path := range paths {
-				if testing.Short() && j != i%3 || w.Transport(target) == "tcp" && j > 0 && !testing.Short() {
+				if !w.thorough() && j != i%3 {
 					continue
 				}
 				w.step("%d bytes by %v", n, path)
@@ -266,7 +266,7 @@ func sizes(w *world) {
 				flush(x.Get(whole[guard:][:n], target, at, via...))
 				same(whole[guard:][:n], src)
 				same(whole[guard+n:], zeros)
-				if j == 0 || testing.Short() {
+				if j == 0 || !w.thorough() {
 					accumulateSize(x, target, at, src, whole[:n])
 				}
 			}

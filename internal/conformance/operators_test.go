@@ -99,7 +99,7 @@ func operators(w *world) {
 	}
 	for i, check := range types {
 		// Slow worlds spread the types over the flavors.
-		if w.scaled(8) == 8 || i%3 == slices.Index(mainFlavors, w.flavor) {
+		if w.thorough() || i%3 == slices.Index(mainFlavors, w.flavor) {
 			check(w)
 		}
 	}

@@ -1,12 +1,12 @@
 package conformance
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"path/filepath"
 	"runtime"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -18,6 +18,7 @@ import (
 	"github.com/rma/rma/datatype"
 	"github.com/rma/rma/internal/engine"
 	"github.com/rma/rma/internal/job"
+	"github.com/rma/rma/internal/memory"
 	"github.com/rma/rma/window"
 )
 
@@ -28,7 +29,7 @@ type world struct {
 	setup
 	flavor          flavor
 	me, left, right int
-	doing           string // heads the report of a failure
+	doing           func() string // heads the report of a failure
 }
 
 func newWorld(c *comm.Comm, cfg *config, f flavor) *world {
@@ -41,7 +42,9 @@ func (w *world) on(c *comm.Comm) *world { return newWorld(c, w.config, w.flavor)
 
 func (w *world) engine() *engine.Engine { return (*job.Comm)(w.Comm).Member().Engine }
 
-func (w *world) step(format string, args ...any) { w.doing = fmt.Sprintf(format, args...) + ": " }
+func (w *world) step(format string, args ...any) {
+	w.doing = func() string { return fmt.Sprintf(format, args...) }
+}
 
 func (w *world) barrier() { must(w.Barrier()) }
 
@@ -61,6 +64,9 @@ func (w *world) sum(n int) int {
 func (w *world) random(stream int) *rand.Rand {
 	return rand.New(rand.NewPCG(*seed, uint64(stream<<16|w.ranks<<8|int(w.flavor))))
 }
+
+// thorough reports whether there is time for every combination, rather than a sample.
+func (w *world) thorough() bool { return w.ranks <= 3 && !testing.Short() && !raceDetector }
 
 // scaled shrinks a number of repetitions where they are slow.
 func (w *world) scaled(n int) int {
@@ -186,16 +192,24 @@ func series[T any](n int, f func(i int) T) []T {
 }
 
 // numbers returns n values that differ from each other, and from those of other keys.
+// Watching it fill its own slice would only slow the race detector.
+//
+//go:norace
 func numbers(n, key int) []int64 {
-	return series(n, func(i int) int64 { return int64(key+1)<<32 + int64(i) + 1 })
+	s := make([]int64, n)
+	for i := range s {
+		s[i] = int64(key+1)<<32 + int64(i) + 1
+	}
+	return s
 }
 
 // noise returns n bytes that depend on key, and repeat at no power of two.
 func noise(n, key int) []byte {
 	const period = 4099
-	r := rand.NewPCG(uint64(key), 0)
+	var source [32]byte
+	copy(source[:], memory.BytesOf(&key))
 	b := make([]byte, n)
-	filled := copy(b, series(min(n, period), func(int) byte { return byte(r.Uint64()) }))
+	filled := got(rand.NewChaCha8(source).Read(b[:min(n, period)]))
 	for filled < n {
 		filled += copy(b[filled:], b[:filled])
 	}
@@ -265,7 +279,7 @@ func same[T comparable](have, want []T) {
 	if len(have) != len(want) {
 		fail("got %d elements, want %d", len(have), len(want))
 	}
-	if b, ok := any(have).([]byte); ok && string(b) == string(any(want).([]byte)) || slices.Equal(have, want) {
+	if bytes.Equal(memory.Bytes(have), memory.Bytes(want)) {
 		return
 	}
 	for i := range want {
