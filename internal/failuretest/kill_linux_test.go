@@ -180,6 +180,11 @@ var killed = register("killed", func(args []string) {
 	survive := func(world *comm.Comm) error {
 		err := p.play(world)
 		sayFailure(err)
+		// On a busy machine, so many exits could starve a survivor until the launcher
+		// ends it. The soak takes that risk.
+		if world.Size() > 8 && os.Getenv("TEST_KILLS") == "" {
+			time.Sleep(time.Second / 2)
+		}
 		return err
 	}
 	if p.moment.work == nil {

@@ -131,8 +131,8 @@ var churning = registerMain("churning", func(world *comm.Comm, args []string) er
 func TestFreedWindowsLeaveNothing(t *testing.T) {
 	everywhere(t, func(t *testing.T, where placement) {
 		cycles := 10_000
-		if where == onVerbs {
-			cycles = 500 // the device is usually emulated
+		if where == onVerbs || raceEnabled {
+			cycles = 500 // an emulated device and the race detector are slow
 		}
 		start(t, churning.job(where, 1+where.nodes, fmt.Sprint(cycles))).succeed()
 	})
