@@ -22,8 +22,8 @@ type OneSided interface {
 	// Push sends what was held back.
 	Push()
 	// Flush returns a ticket that is done once every earlier request has finished
-	// with its local memory and, if visible is set, every earlier write can be
-	// seen in the peer's memory. ok is false if there is no room.
+	// with its local memory and, if visible is set, every earlier write and atomic
+	// can be seen in the peer's memory. ok is false if there is no room.
 	Flush(visible bool) (ticket uint64, ok bool)
 	// Done returns the highest ticket that is done. Tickets are done in order.
 	Done() uint64

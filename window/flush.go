@@ -144,7 +144,7 @@ func (ch *channel) begin(l level) error {
 	if ch.data.device == nil && ch.atomics.device == nil {
 		return nil
 	}
-	return cmp.Or(ch.data.cover(ch.peer, bool(l)), ch.atomics.cover(ch.peer, false))
+	return cmp.Or(ch.data.cover(ch.peer, bool(l)), ch.atomics.cover(ch.peer, bool(l)))
 }
 
 // complete waits for the channel's operations so far. Locked.

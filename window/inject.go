@@ -229,7 +229,7 @@ func (ch *channel) finishReads() error {
 			return err
 		}
 	}
-	return ch.finish(&ch.atomics, false)
+	return ch.finish(&ch.atomics, true)
 }
 
 // A segmentBuffer pairs the runs of a local and a remote layout, a batch at a time.
@@ -319,7 +319,7 @@ func (ch *channel) issueWithNIC(o *operation) (done completion, err error) {
 		}
 		o.size = 0
 	}
-	if err := ch.finish(&ch.atomics, false); err != nil {
+	if err := ch.finish(&ch.atomics, true); err != nil {
 		return done, err
 	}
 	switch {
@@ -360,7 +360,7 @@ func (ch *channel) postAtomics(o *operation) (done completion, err error) {
 			default:
 				ok = device.FetchAdd(ch.target.key, address, 0, old)
 			}
-			if s.unticketed = true; !ok {
+			if s.unticketed, s.unconfirmed = true, true; !ok {
 				return false
 			}
 		}

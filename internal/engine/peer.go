@@ -398,5 +398,6 @@ func (e *Engine) CanLink(ranks iter.Seq[int]) error {
 	return nil
 }
 
-// DescriptorsPerLink is the most that any transport needs, while it connects.
-const DescriptorsPerLink = 2
+// DescriptorsPerLink is the most that any transport needs while it connects: both
+// sides may dial at once, and one socket is then duplicated.
+const DescriptorsPerLink = 3
