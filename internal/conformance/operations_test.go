@@ -420,17 +420,20 @@ func noAllocation(w *world) {
 	runs := max(w.scaled(24), 8)
 	measure := func(name string, f func()) {
 		w.step("allocations of %s", name)
-		w.barrier()
-		for range 4 {
-			f()
-		}
-		if w.processes || w.me == 0 {
-			equal(testing.AllocsPerRun(runs, f), 0)
-		} else {
-			for range runs + 1 {
-				f()
+		// Pools fill when a path is first taken, and which is taken depends on timing.
+		const attempts = 4
+		allocations := 1
+		for attempt := 0; attempt < attempts && allocations > 0; attempt++ {
+			if allocations = 0; w.processes || w.me == 0 {
+				allocations = int(testing.AllocsPerRun(runs, f))
+			} else {
+				for range runs + 1 {
+					f()
+				}
 			}
+			allocations = w.sum(allocations)
 		}
+		equal(allocations, 0)
 	}
 	x.lockAll(func() {
 		for _, o := range operations {

@@ -170,10 +170,13 @@ func runCases(t *testing.T, s setup) {
 			if c.flavors == nil {
 				run(t, index, allocated)
 			}
-			for _, f := range c.flavors {
-				if f != shared || s.oneNode() {
-					t.Run(f.String(), func(t *testing.T) { run(t, index, f) })
-				}
+			flavors := slices.DeleteFunc(slices.Clone(c.flavors), func(f flavor) bool { return f == shared && !s.oneNode() })
+			// Where all is slow, the cases of the largest world take turns at the flavors.
+			if len(flavors) > 0 && s.ranks > 3 && (testing.Short() || raceDetector) {
+				flavors = flavors[index%len(flavors):][:1]
+			}
+			for _, f := range flavors {
+				t.Run(f.String(), func(t *testing.T) { run(t, index, f) })
 			}
 		})
 	}
