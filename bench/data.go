@@ -10,19 +10,19 @@ import (
 
 const pageSize = 4096
 
-// number is the element of a benchmark's window.
+// number is an element for which patterns can be made and summed.
 type number interface {
-	byte | int16 | int32 | int64 | float32 | float64
+	byte | int32 | int64 | float32 | float64
 }
 
-func sizeOf[T number]() int { return int(unsafe.Sizeof(T(0))) }
+func sizeOf[T any]() int { return int(unsafe.Sizeof(*new(T))) }
 
-func asBytes[T number](s []T) []byte {
+func asBytes[T any](s []T) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(s))), len(s)*sizeOf[T]())
 }
 
 // touched returns n zeroed elements of the Go heap that start a page, and are paged in.
-func touched[T number](n int) []T {
+func touched[T any](n int) []T {
 	s := make([]T, n+pageSize/sizeOf[T]())
 	skip := int(-uintptr(unsafe.Pointer(&s[0]))%pageSize) / sizeOf[T]()
 	s = s[skip : skip+n : skip+n]
@@ -37,13 +37,17 @@ type pattern []byte
 const period = 1021
 
 // newPattern returns the sum of so many copies of a rank's pattern. Addends are small
-// whole numbers, which add exactly; otherwise every byte is other than zero.
+// whole numbers; otherwise every byte is other than zero.
 func newPattern[T number](rank int, addends bool, copies int) pattern {
 	random := rand.NewPCG(1, uint64(rank))
 	values := make([]T, period)
 	if addends {
+		var sums [7]T
+		for i := range sums {
+			sums[i] = sum(T(1+i), copies)
+		}
 		for i := range values {
-			values[i] = T(1+random.Uint64()%7) * T(copies)
+			values[i] = sums[random.Uint64()%7]
 		}
 	} else if copies > 0 {
 		for i := range asBytes(values) {
@@ -51,6 +55,17 @@ func newPattern[T number](rank int, addends bool, copies int) pattern {
 		}
 	}
 	return asBytes(values)
+}
+
+// sum adds v to zero n times, wrapping and rounding as accumulates would.
+func sum[T number](v T, n int) (total T) {
+	if _, rounds := any(v).(float32); !rounds {
+		return v * T(n)
+	}
+	for range n {
+		total += v
+	}
+	return total
 }
 
 func (p pattern) fill(mem []byte) {
@@ -114,6 +129,22 @@ func (p pattern) verify(mem []byte, side int, segments iter.Seq[segment]) error 
 	}
 	if i := make(pattern, pageSize).mismatch(mem, 0); i >= 0 {
 		return fmt.Errorf("wrong data: byte %d is outside the transfer, and became %#x", i, mem[i])
+	}
+	return nil
+}
+
+func fill[T any](s []T, v T) {
+	for i := range s {
+		s[i] = v
+	}
+}
+
+// expect checks every element of got.
+func expect[T comparable](got []T, want func(i int) T) error {
+	for i, v := range got {
+		if v != want(i) {
+			return fmt.Errorf("wrong data: element %d is %v, want %v", i, v, want(i))
+		}
 	}
 	return nil
 }

@@ -48,32 +48,41 @@ func (p *pair[T]) synced(s Sync, op func() error) loop {
 	}
 }
 
+// flushed is the loop of flushing within one lock. The time includes the unlock, which
+// completes what FlushLocal left.
 func (p *pair[T]) flushed(op func() error, n int, local bool) (time.Duration, error) {
+	if err := p.win.Lock(p.lock, p.peer); err != nil {
+		return 0, err
+	}
+	start := time.Now()
+	if err := p.flushing(op, n, local); err != nil {
+		return 0, err
+	}
+	err := p.win.Unlock(p.peer)
+	return time.Since(start), err
+}
+
+func (p *pair[T]) flushing(op func() error, n int, local bool) (err error) {
 	win, peer := p.win, p.peer
 	p.issued += n
-	err := win.Lock(window.Shared, peer)
-	start := time.Now()
 	if local {
 		for ; n > 0 && err == nil; n-- {
 			if err = op(); err == nil {
 				err = win.FlushLocal(peer)
 			}
 		}
-	} else {
-		for ; n > 0 && err == nil; n-- {
-			if err = op(); err == nil {
-				err = win.Flush(peer)
-			}
+		return err
+	}
+	for ; n > 0 && err == nil; n-- {
+		if err = op(); err == nil {
+			err = win.Flush(peer)
 		}
 	}
-	if err == nil {
-		err = win.Unlock(peer)
-	}
-	return time.Since(start), err
+	return err
 }
 
 func (p *pair[T]) locked(op func() error, n int, all bool) (_ time.Duration, err error) {
-	win, peer := p.win, p.peer
+	win, kind, peer := p.win, p.lock, p.peer
 	p.issued += n
 	start := time.Now()
 	if all {
@@ -86,7 +95,7 @@ func (p *pair[T]) locked(op func() error, n int, all bool) (_ time.Duration, err
 		}
 	} else {
 		for ; n > 0 && err == nil; n-- {
-			if err = win.Lock(window.Shared, peer); err == nil {
+			if err = win.Lock(kind, peer); err == nil {
 				if err = op(); err == nil {
 					err = win.Unlock(peer)
 				}

@@ -5,7 +5,6 @@ import (
 	"io"
 	"iter"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/rma/rma/comm"
@@ -18,79 +17,13 @@ import (
 // burstLength is the number of messages in an iteration of a bandwidth test.
 const burstLength = 64
 
-// A row is one measurement. run returns nanoseconds per operation.
-type row struct {
-	key string
-	run func(c *comm.Comm, t Timer) (float64, error)
-}
-
-func rowKey(test string, flavor Flavor, s Sync, size int) string {
-	return fmt.Sprintf("%s,%s,%s,%d", test, flavor, s, size)
-}
-
 // All measures the scoreboard's rows whose key, "test,window,sync,bytes", holds only.
 // It needs two ranks.
 func All(c *comm.Comm, out io.Writer, t Timer, only string, csv bool) error {
 	if err := needTwo(c); err != nil {
 		return err
 	}
-	rows, err := choose(slices.Concat(osuRows(), layoutRows(), patternRows()), only)
-	if err != nil {
-		return err
-	}
-	p, format := newPrinter(c, out), "%s,%.1f\n"
-	if !csv {
-		p.printf("%-44s%14s\n", "test,window,sync,bytes", "ns")
-		format = "%-44s%14.1f\n"
-	}
-	return runRows(c, t, rows, func(key string, ns float64) error {
-		p.printf(format, key, ns)
-		return p.err
-	})
-}
-
-func choose(rows []row, only string) ([]row, error) {
-	example, part := rows[0].key, strings.ToLower(strings.TrimSpace(only))
-	rows = slices.DeleteFunc(rows, func(r row) bool { return !strings.Contains(r.key, part) })
-	if len(rows) == 0 {
-		return nil, fmt.Errorf("no row holds %q; the first is %s", only, example)
-	}
-	return rows, nil
-}
-
-func runRows(c *comm.Comm, t Timer, rows []row, report func(key string, ns float64) error) error {
-	for _, r := range rows {
-		ns, err := r.run(c, t)
-		if err != nil {
-			return fmt.Errorf("%s: %w", r.key, err)
-		}
-		if err := report(r.key, ns); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// loopRow measures a loop over o whose iterations each count as so many operations.
-func loopRow[T number](test string, flavor Flavor, s Sync, size int, o operation[T], operations int, build func(*pair[T]) loop) row {
-	return row{rowKey(test, flavor, s, size), func(c *comm.Comm, t Timer) (ns float64, err error) {
-		least := 1
-		if s.active() {
-			least = 2
-		}
-		err = o.with(c, flavor, func(p *pair[T]) error {
-			times, err := t.measure(c, least, build(p))
-			if err == nil {
-				ns = times[0] / float64(operations)
-			}
-			return err
-		})
-		return ns, err
-	}}
-}
-
-func syncedRow[T number](test string, flavor Flavor, s Sync, size int, o operation[T], operations int) row {
-	return loopRow(test, flavor, s, size, o, operations, func(p *pair[T]) loop { return p.synced(s, o.bind(p)) })
+	return printRows(c, out, t, slices.Concat(osuRows(), layoutRows(), patternRows()), only, csv)
 }
 
 // spacedBurst leaves gaps between small messages, so that they cannot be merged into one.
@@ -107,7 +40,7 @@ func osuRows() (rows []row) {
 			rows = append(rows,
 				syncedRow("put_latency", f, Flush, n, put[byte](n), 1),
 				syncedRow("get_latency", f, Flush, n, get[byte](n), 1),
-				syncedRow("acc_latency", f, Flush, n, accumulate[float64](n, datatype.Sum), 1),
+				syncedRow("acc_latency", f, Flush, n, accumulate[float64](n), 1),
 				syncedRow("get_acc_latency", f, Flush, n, getAccumulate[float64](n), 1),
 				syncedRow("put_bw", f, Flush, n, spacedBurst(stores, n), burstLength),
 				syncedRow("get_bw", f, Flush, n, spacedBurst(loads, n), burstLength))
@@ -156,12 +89,20 @@ func face(name string, nz, ny, nx int) layout {
 	return layout{name, t, nested(nz, 8*edge*edge, blocks(8*(edge*edge+edge+1), ny, 8*nx, 8*edge)), false}
 }
 
+// irregular returns n rising indices with gaps of 1 to 8.
+func irregular(n int) []int {
+	indices := make([]int, n)
+	for i := range n - 1 {
+		indices[i+1] = indices[i] + 1 + int(uint32(i)*2654435761>>29)
+	}
+	return indices
+}
+
 // atoms is xyz triples with irregular gaps.
 func atoms(n int) layout {
 	disps, segments := make([]int, n), make([]segment, n)
-	for i, atom := 0, 0; i < n; i++ {
+	for i, atom := range irregular(n) {
 		disps[i], segments[i] = 3*atom, segment{24 * atom, 24 * atom, 24}
-		atom += 1 + int(uint32(i)*2654435761>>29)
 	}
 	return layout{"atoms", datatype.IndexedBlock(3, disps, datatype.Float64), slices.Values(segments), true}
 }
@@ -200,9 +141,9 @@ func patternRows() []row {
 	return []row{
 		notifyRow(Allocate, 8),
 		notifyRow(Allocate, 8192),
-		{rowKey("contended_lock", Allocate, Lock, 8), contendedLock},
+		{key: rowKey("contended_lock", Allocate, Lock, 8), run: contendedLock},
 		busyRow("busy_target_fop", fetchAndAdd[int64]()),
-		busyRow("busy_target_acc", accumulate[float64](8192, datatype.Sum)),
+		busyRow("busy_target_acc", accumulate[float64](8192)),
 		lifetimeRow(Allocate, 65536),
 		lifetimeRow(Create, 65536),
 	}
@@ -217,19 +158,19 @@ func contendedLock(c *comm.Comm, t Timer) (float64, error) {
 	if err != nil {
 		return 0, err
 	}
-	times, err := t.measure(c, 1, contended(p))
+	ns, err := t.time(c, 1, contended(p), 2)
 	if err != nil {
 		return 0, err
 	}
 	if c.Rank() == target && p.base[0] != int64(2*p.issued) {
 		return 0, fmt.Errorf("wrong data: the counter is %d after %d increments", p.base[0], 2*p.issued)
 	}
-	return times[0] / 2, p.close()
+	return ns, p.close()
 }
 
 // busyRow times one lock, operation and unlock while the target computes.
 func busyRow[T number](test string, o operation[T]) row {
-	return row{rowKey(test, Create, Lock, o.span), func(c *comm.Comm, t Timer) (float64, error) {
+	return row{key: rowKey(test, Create, Lock, o.span), run: func(c *comm.Comm, t Timer) (float64, error) {
 		busy := t.Batch * 50 / 8 // 50 ms by default
 		return loopRow(test, Create, Lock, o.span, o, 1, func(p *pair[T]) loop {
 			return busyTarget(c.Rank(), busy, p.synced(Lock, o.bind(p)))
@@ -239,13 +180,8 @@ func busyRow[T number](test string, o operation[T]) row {
 
 func lifetimeRow(flavor Flavor, size int) row {
 	return loopRow("window_lifetime", flavor, Fence, size, put[byte](size), 1, func(p *pair[byte]) loop {
-		return repeat(func() (err error) {
-			var win *window.Win[byte]
-			if flavor == Allocate {
-				win, err = window.Allocate[byte](p.c, size)
-			} else {
-				win, err = window.Create(p.c, p.buf)
-			}
+		return repeat(func() error {
+			win, err := newWindow(p.c, flavor, p.buf)
 			if err != nil {
 				return err
 			}
@@ -255,4 +191,12 @@ func lifetimeRow(flavor Flavor, size int) row {
 			return win.Free()
 		})
 	})
+}
+
+// newWindow creates a window over mem, or allocates one as long.
+func newWindow[T any](c *comm.Comm, flavor Flavor, mem []T) (*window.Win[T], error) {
+	if flavor == Allocate {
+		return window.Allocate[T](c, len(mem))
+	}
+	return window.Create(c, mem)
 }

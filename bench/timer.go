@@ -43,6 +43,14 @@ func repeat(step func() error) loop {
 	}
 }
 
+// onOrigin is l on rank 0, and nothing on the others.
+func onOrigin(c *comm.Comm, l loop) loop {
+	if c.Rank() == origin {
+		return l
+	}
+	return func(int) (time.Duration, error) { return 0, nil }
+}
+
 // batch starts l on all ranks together, and gives them all rank 0's time.
 func batch(c *comm.Comm, l loop, n int) (time.Duration, error) {
 	if err := c.Barrier(); err != nil {
@@ -82,6 +90,15 @@ func (t Timer) measure(c *comm.Comm, least int, loops ...loop) ([]float64, error
 		medians[i] = median(samples[i])
 	}
 	return medians, nil
+}
+
+// time is measure for one loop, whose iterations each count as so many operations.
+func (t Timer) time(c *comm.Comm, least int, l loop, operations int) (float64, error) {
+	times, err := t.measure(c, least, l)
+	if err != nil {
+		return 0, err
+	}
+	return times[0] / float64(operations), nil
 }
 
 // calibrate warms l up, and doubles n until a batch is long enough.

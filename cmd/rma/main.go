@@ -35,5 +35,7 @@ func rootCommand() *cobra.Command {
 	})
 	root.AddCommand(runCommand())
 	root.AddCommand(benchCommand())
+	root.AddCommand(tuneCommand())
+	root.AddCommand(infoCommand())
 	return root
 }

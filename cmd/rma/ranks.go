@@ -28,8 +28,11 @@ func newTeam(cmd *cobra.Command, anySize bool) *team {
 		cmd.Flags().IntVarP(&t.ranks, "ranks", "n", 2, "without a launcher, start `N` ranks")
 	}
 	cmd.Flags().IntVar(&t.nodes, "nodes", 1, "without a launcher, treat the ranks as `K` nodes")
-	cmd.Flags().BoolVar(&t.spawn, "spawn", false, "run the ranks as goroutines of one process")
 	return t
+}
+
+func (t *team) allowSpawn(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&t.spawn, "spawn", false, "run the ranks as goroutines of one process")
 }
 
 // run calls f on every rank. Without a launcher it starts them, by running this
