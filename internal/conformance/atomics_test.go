@@ -53,7 +53,7 @@ func mixedAccumulates(w *world) {
 	evens := window.TargetType(datatype.Vector(n/2, 1, 2, datatype.Int64))
 	added := make([]int64, n)
 	at, share := x.at(0, 0), w.scaled(60)
-	if w.oneNode() && w.flavor == allocated && !w.check {
+	if w.oneNode() && w.flavor == allocated && !w.check && !raceDetector {
 		share *= 100
 	}
 	x.lockAll(func() {

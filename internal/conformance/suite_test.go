@@ -121,15 +121,25 @@ func TestConformance(t *testing.T) {
 		c := &configs[i]
 		t.Run(c.name, func(t *testing.T) {
 			c.skipIfAbsent(t)
-			for _, ranks := range anySize {
-				// Two nodes mix transports only from three ranks on.
-				if c.nodes > 1 && ranks < 3 || c.starved && ranks != 2 {
-					continue
-				}
+			for _, ranks := range c.sizes() {
 				t.Run(strconv.Itoa(ranks), func(t *testing.T) { runCases(t, setup{c, ranks}) })
 			}
 		})
 	}
+}
+
+func (c *config) sizes() []int {
+	sizes := anySize
+	if c.nodes > 1 {
+		sizes = from3 // two nodes mix transports only from three ranks on
+	} else if c.starved {
+		sizes = pair
+	}
+	// The race detector sees nothing between processes, so one size is enough for it.
+	if raceDetector && c.processes {
+		return []int{max(sizes[0], 2)}
+	}
+	return sizes
 }
 
 func (c *config) skipIfAbsent(t *testing.T) {
