@@ -190,7 +190,7 @@ func goroutineRows(f Flavor) (rows []row) {
 		for _, goroutines := range []int{1, 4, 64, 1024} {
 			o := operation[int64]{effect: effect(e), segments: blocks(0, goroutines, 8, 8*line), span: goroutines * 8 * line}
 			test := fmt.Sprintf("%s_goroutines_%d", verb, goroutines)
-			rows = append(rows, loopRow(test, f, Flush, 8, o, goroutines, func(p *pair[int64]) loop {
+			rows = append(rows, loopRow(test, f, Flush, 8, o, goroutines*turns, func(p *pair[int64]) loop {
 				return onOrigin(p.c, concurrently(p, goroutines, func(g int) error {
 					switch buf, disp := p.buf[g*line:][:1], p.disp+g*line; p.effect {
 					case stores:
@@ -207,9 +207,13 @@ func goroutineRows(f Flavor) (rows []row) {
 	return rows
 }
 
-// concurrently is the loop in which each goroutine issues an operation and flushes.
+// turns is how often a goroutine works in one iteration, so that starting it counts for little.
+const turns = 32
+
+// concurrently is the loop in which each goroutine issues operations, and flushes each.
 func concurrently(p *pair[int64], goroutines int, issue func(g int) error) loop {
 	return func(n int) (time.Duration, error) {
+		n *= turns
 		p.issued += n
 		if err := p.win.LockAll(); err != nil {
 			return 0, err

@@ -60,7 +60,7 @@ func (t OSUTest) Check(o OSUOptions) error {
 		return fmt.Errorf("the window is %q; want one of %v", o.Flavor, flavors)
 	case !slices.Contains(t.Syncs(), o.Sync):
 		return fmt.Errorf("%s cannot synchronize by %q; want one of %v", t.Name, o.Sync, t.Syncs())
-	case o.Type != Char && !(t.Typed && (o.Type == Int || o.Type == Float)):
+	case o.Type != Char && (!t.Typed || o.Type != Int && o.Type != Float):
 		return fmt.Errorf("%s cannot use the type %q", t.Name, o.Type)
 	case o.Sizes.Min < 1 || o.Sizes.Max < o.Sizes.Min || o.Sizes.Factor < 2 || o.Sizes.Factor > 1<<20:
 		return fmt.Errorf("the sizes are %v; want MIN <= MAX, and a factor from 2 to 2^20", &o.Sizes)

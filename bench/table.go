@@ -49,21 +49,25 @@ func printRows(c *comm.Comm, out io.Writer, t Timer, rows []row, only string, cs
 	return p.err
 }
 
-// remark flags a step from the previous size that is amiss, and still is when both
-// are measured again.
-func (r row) remark(c *comm.Comm, t Timer, previous row, before, after float64) (string, error) {
-	if oddity(previous.size, r.size, before, after) == "" {
-		return "", nil
+// remark flags a step from the previous size that is amiss, and is amiss in the same
+// direction each time that both are measured again.
+func (r row) remark(c *comm.Comm, t Timer, previous row, before, after float64) (remark string, err error) {
+	const repeats = 2
+	falls := after < before
+	for again := repeats; ; again-- {
+		if remark = oddity(previous.size, r.size, before, after); remark == "" || falls != (after < before) {
+			return "", nil
+		}
+		if again == 0 {
+			return "  ! " + remark, nil
+		}
+		if before, err = previous.run(c, t); err != nil {
+			return "", err
+		}
+		if after, err = r.run(c, t); err != nil {
+			return "", err
+		}
 	}
-	beforeAgain, err := previous.run(c, t)
-	if err != nil {
-		return "", err
-	}
-	afterAgain, err := r.run(c, t)
-	if remark := oddity(previous.size, r.size, min(before, beforeAgain), min(after, afterAgain)); remark != "" {
-		return "  ! " + remark, err
-	}
-	return "", err
 }
 
 func choose(rows []row, only string) ([]row, error) {

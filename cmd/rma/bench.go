@@ -83,7 +83,7 @@ func formsCommand() *cobra.Command {
 	cmd.Long = cmd.Short + `.
 
 An odd size is marked "!" if its time is below 0.8 of the size before, or grows more than
-1.5 times as fast as the size, and still does so when both are measured again.`
+1.5 times as fast as the size, and does so again in two more measurements of both.`
 	onlyFlag(cmd, &only)
 	valueFlag(cmd, &most, "max", "", "let the odd sizes go up to `SIZE`, such as 1GiB; each rank holds twice that")
 	return cmd
