@@ -66,7 +66,8 @@ func batch(c *comm.Comm, l loop, n int) (time.Duration, error) {
 }
 
 // measure returns the nanoseconds of one iteration of each loop. A batch has a
-// multiple of least iterations. The loops take turns, so that drift affects all alike.
+// multiple of least iterations. The loops take turns, forwards and backwards, so that
+// neither drift nor what the previous loop left behind favours one.
 func (t Timer) measure(c *comm.Comm, least int, loops ...loop) ([]float64, error) {
 	counts := make([]int, len(loops))
 	for i, l := range loops {
@@ -76,9 +77,12 @@ func (t Timer) measure(c *comm.Comm, least int, loops ...loop) ([]float64, error
 		}
 	}
 	samples := make([][]float64, len(loops))
-	for range max(t.Batches, 1) {
-		for i, l := range loops {
-			elapsed, err := batch(c, l, counts[i])
+	for round := range max(t.Batches, 1) {
+		for i := range loops {
+			if round%2 == 1 {
+				i = len(loops) - 1 - i
+			}
+			elapsed, err := batch(c, loops[i], counts[i])
 			if err != nil {
 				return nil, err
 			}
