@@ -38,6 +38,8 @@ type SharedLink interface {
 	Nudge()
 	// Busy is a hint that the peer is computing, and will be slow to take frames.
 	Busy() bool
+	// CanReachBack reports whether the peer's end of the link is one-sided.
+	CanReachBack() bool
 	// Alive asks the kernel whether the peer is still there.
 	Alive() bool
 }

@@ -28,7 +28,10 @@ type channel struct {
 	sent     uint64
 	answered atomic.Uint64
 	asked    uint64 // the latest message that has a reply
-	fetched  uint64 // the latest whose reply has data
+	fetched  uint64 // the latest that has a caller's slice until its reply
+	lent     uint64 // the latest such that was delegated
+	// lead is how many more bytes this rank has copied than the target, since a wait.
+	lead     int
 	expected replyQueue
 	refusal  error
 
@@ -130,12 +133,13 @@ func (ch *channel) append(kind engine.Kind, n int) (*engine.Header, []byte) {
 }
 
 // expect records that the latest message has a reply, of bytes at to end of into.
-func (ch *channel) expect(into *pack.Buffer, at, end, credit int) {
+func (ch *channel) expect(into *pack.Buffer, at, end, credit int) *reply {
 	r := ch.expected.push()
 	r.at, r.end, r.number, r.credit = at, end, ch.sent, credit
 	if ch.asked = ch.sent; at < end {
 		r.into, ch.fetched = *into, ch.sent
 	}
+	return r
 }
 
 // ask makes sure that all messages so far will be answered, and returns the last.
@@ -176,7 +180,7 @@ func (ch *channel) awaitLocal(wait engine.Wait, done completion) error {
 
 // endBurst follows a wait, after which a small operation may be alone again.
 func (ch *channel) endBurst() {
-	if ch.burst > 0 && ch.data.idle() {
+	if ch.lead = 0; ch.burst > 0 && ch.data.idle() {
 		ch.burst = 0
 	}
 	// On this node a message is the quicker way, unless the peer has gone to compute.

@@ -167,7 +167,7 @@ func (ch *channel) complete(l level) error {
 			}
 		}
 	}
-	if l == remoteCompletion && ch.burst > 0 {
+	if ch.lead = 0; l == remoteCompletion && ch.burst > 0 {
 		ch.endBurst()
 	}
 	return ch.takeRefusal()

@@ -42,6 +42,14 @@ func (o *operation) writes() bool { return o.kind != stats.Get && o.op != dataty
 func (o *operation) reads() bool  { return o.kind != stats.Put && o.kind != stats.Accumulate }
 func (o *operation) atomic() bool { return o.kind >= stats.Accumulate }
 
+// local returns the origin's side of a put or get.
+func (o *operation) local() pack.Buffer {
+	if o.kind == stats.Put {
+		return o.source
+	}
+	return o.result
+}
+
 // within returns the target's side, given its extent in memory.
 func (o *operation) within(span []byte) pack.Buffer { return spanBuffer(span, o.layout) }
 

@@ -25,6 +25,8 @@ const (
 	// kindPin asks for the [lease] of Len attached bytes, which lasts until kindUnpin.
 	kindPin
 	kindUnpin
+	// kindDelegate has the target make a part of the put or get that Op names.
+	kindDelegate
 	// kindInquire asks for the lock's word, past the gate and outside the numbering.
 	kindInquire
 )

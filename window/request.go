@@ -79,7 +79,7 @@ func (r *Request) Wait(ctx context.Context) error {
 	if r == nil || r.window == nil {
 		return nil
 	}
-	return r.window.failed("Request.Wait", r.window.await(r.completion, ctx))
+	return r.window.failed("Request.Wait", r.window.await(ctx, r.completion))
 }
 
 // Test reports whether Wait would return at once, and if so returns its error.
@@ -108,7 +108,7 @@ func (r *Request) ready() bool {
 }
 
 // await waits for one operation, and reports what its target has refused.
-func (w *core) await(done completion, ctx context.Context) error { //nolint:staticcheck // ctx may be nil
+func (w *core) await(ctx context.Context, done completion) error {
 	if done.held != nil {
 		return w.checker.finishOne(done.held)
 	}

@@ -48,6 +48,8 @@ func (s *server) Replay(p *engine.Peer, m *engine.Message) error {
 		return s.gate.Enter(p, rmasync.Access(m.Op))
 	case kindLeave:
 		return s.gate.Leave(p, rmasync.Access(m.Op))
+	case kindDelegate:
+		return s.help(p, m)
 	case kindPin:
 		return s.pin(p, m)
 	case kindUnpin:

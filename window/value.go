@@ -1,6 +1,7 @@
 package window
 
 import (
+	"context"
 	"sync"
 
 	"github.com/rma/rma/datatype"
@@ -113,7 +114,7 @@ func (w *core) byValue(name string, e *element, call valueCall, source, result [
 	clear(fetched)
 	done, err := w.start(&o, e, call.disp, attrs)
 	if err == nil && o.awaited {
-		if err = w.await(done, nil); err == nil && o.target != NoRank {
+		if err = w.await(context.Background(), done); err == nil && o.target != NoRank {
 			err = w.engine.Err()
 		}
 	}

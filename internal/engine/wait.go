@@ -435,6 +435,16 @@ func (e *Engine) Nudge() {
 	}
 }
 
+// Breathe lets the engine do other work in the middle of a long transfer. Locked.
+func (e *Engine) Breathe() {
+	if e.poll() {
+		e.Stir()
+	}
+	if e.wanted.Load() > 0 {
+		e.yield(false)
+	}
+}
+
 // Progress sends what is batched and polls once, for callers that test rather
 // than wait. It takes the lock.
 func (e *Engine) Progress() {

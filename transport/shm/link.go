@@ -30,7 +30,9 @@ func (l *link) connect() {
 	}
 	l.neighbour, l.door = n, n.door()
 	l.in.ring, l.out.ring = n.rings()
-	l.oneSided = n.crossMemory(l)
+	if l.oneSided = n.crossMemory(l); l.oneSided != nil {
+		l.out.ring.oneSided.Store(1)
+	}
 	l.door.callers[e.cfg.Rank/64].Or(1 << (e.cfg.Rank % 64))
 	l.door.knocks.Add(1)
 	l.wakeIf(asleep)
@@ -116,3 +118,5 @@ func (l *link) Alive() bool {
 	_, _ = unix.Poll(lifeline, 0) // an interrupted look finds no death
 	return !l.neighbour.gone(lifeline[0].Revents)
 }
+
+func (l *link) CanReachBack() bool { return l.in.ring != nil && l.in.ring.oneSided.Load() != 0 }

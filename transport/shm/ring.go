@@ -17,9 +17,11 @@ type ring struct {
 	_     [memory.Line - 8]byte
 	// starved is set by a writer that sleeps for want of room.
 	starved atomic.Uint32
-	_       [4096 - memory.Line - 4]byte
-	cells   [ringCells]cell
-	data    [ringData]byte
+	// oneSided is set by a writer that can reach the reader's memory.
+	oneSided atomic.Uint32
+	_        [4096 - memory.Line - 8]byte
+	cells    [ringCells]cell
+	data     [ringData]byte
 }
 
 type cell struct {
