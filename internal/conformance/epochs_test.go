@@ -270,14 +270,15 @@ func waitingLockBlocksNothingElse(w *world) {
 	x, other := open[int64](w, n), open[int64](w, n)
 	holder := w.ranks - 1
 	for _, length := range []int{1, n} {
-		if w.me == holder {
+		switch w.me {
+		case holder:
 			hold(x, window.Exclusive, holder)
 			clear(x.mem)
 			w.tell(0)
 			must(other.WaitNotify(w.Context(), 0, 3))
 			equal(x.mem[0], 0)
 			must(x.Unlock(holder))
-		} else if w.me == 0 {
+		case 0:
 			w.hear(holder)
 			w.together(2, func(i int) {
 				y := []*win[int64]{x, other}[i]

@@ -143,10 +143,14 @@ func serve(c *comm.Comm, cfg *config, orders io.Reader, results io.Writer) error
 
 // attempt runs one case under the watchdog.
 func (w *world) attempt(c *testCase) error {
-	defer time.AfterFunc(*watchdog, func() {
-		w.engine().Fail(fmt.Errorf("%s has run for %v", c.name, *watchdog))
+	limit := *watchdog
+	if c.huge {
+		limit *= 5
+	}
+	defer time.AfterFunc(limit, func() {
+		w.engine().Fail(fmt.Errorf("%s has run for %v", c.name, limit))
 	}).Stop()
-	defer abortAfter(*watchdog+10*time.Second, c.name).Stop()
+	defer abortAfter(limit+10*time.Second, c.name).Stop()
 	w.step("%s", c.name)
 	if err := try(func() { c.run(w) }); err != nil {
 		return fmt.Errorf("%s: %w", w.doing(), err)

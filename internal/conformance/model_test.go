@@ -203,9 +203,10 @@ func (p *program) draw(passive bool) *step {
 	for integerRules[s.op] == nil {
 		s.op = datatype.Op(r.IntN(datatype.NumOps))
 	}
-	if s.kind == putStep || s.kind == swapStep {
+	switch s.kind {
+	case putStep, swapStep:
 		s.op = datatype.Replace
-	} else if s.kind == getStep {
+	case getStep:
 		s.op = datatype.NoOp
 	}
 	n, stride := []int{1, 1, r.IntN(8), r.IntN(laneLength / 3), r.IntN(laneLength)}[r.IntN(5)], 1

@@ -42,9 +42,10 @@ func computingTarget(w *world) {
 	x := open[int64](w, n+1)
 	target := w.ranks - 1
 	w.barrier()
-	if w.me == target {
+	switch w.me {
+	case target:
 		compute(w, &x.mem[n])
-	} else if w.me == 0 {
+	case 0:
 		for round, path := range paths[1:] {
 			must(x.Lock(window.Exclusive, target))
 			want, result := numbers(n, round), make([]int64, n)
@@ -192,7 +193,8 @@ func manyWaiters(w *world) {
 	threads, waits := pprof.Lookup("threadcreate"), &w.engine().Stats.Window("").Waits[stats.Notify].Count
 	threadsBefore, waitsBefore := threads.Count(), waits.Load()
 	x.lockAll(func() {
-		if w.me == target {
+		switch w.me {
+		case target:
 			w.together(n+1, func(i int) {
 				if i < n {
 					must(x.WaitNotify(w.Context(), i%64, 1))
@@ -201,7 +203,7 @@ func manyWaiters(w *world) {
 				w.until(func() bool { return waits.Load()-waitsBefore >= uint64(n) })
 				w.tell(0)
 			})
-		} else if w.me == 0 {
+		case 0:
 			w.hear(target)
 			for i := range n {
 				must(x.PutNotify(nil, target, 0, i%64))
