@@ -16,6 +16,16 @@ func Move(dst, src []byte) {
 	}
 }
 
+// Deliver is Move to memory that another core reads, and so may have in its cache.
+// It overwrites whole lines without fetching them first, where the processor can.
+func Deliver(dst, src []byte) {
+	if len(dst) < longMove {
+		copy(dst, src)
+	} else {
+		deliverLong(dst, src)
+	}
+}
+
 // Apply combines the packed elements of src into those of dst: dst = dst op src.
 // The slices may have any alignment, and are either the same or distinct.
 //

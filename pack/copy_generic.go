@@ -17,3 +17,5 @@ func moveLong(dst, src *byte, size int) { copy(unsafe.Slice(dst, size), unsafe.S
 func permuteRecords(_, _ rows, _ []field, _ int) bool { return false }
 
 func transposeVectors(_, _ grid, _, _, _ int) (rowsDone, colsDone int) { return 0, 0 }
+
+func deliverLong(dst, src []byte) { copy(dst, src) }

@@ -40,11 +40,7 @@ func moveOther(dst, src *byte, n int) {
 	switch {
 	case n >= streamMove:
 		kernel = stream
-	case n <= loopMove || !cpu.X86.HasERMS:
-		kernel = loop
-	case apart%4096-1 < 31 && !cpu.X86.HasAVXVNNI:
-		// The string copy of Zen 3 and 4 crawls if dst is just past src in its
-		// page. Zen 5, the first with AVX-VNNI, has no such trouble.
+	case n <= loopMove || !stringMoveSuits(apart):
 		kernel = loop
 	}
 	for done := 0; done < n; {
@@ -56,4 +52,23 @@ func moveOther(dst, src *byte, n int) {
 		checkpoint()
 		done += size
 	}
+}
+
+// stringDeliver is the least size that repays the start of the string instruction.
+const stringDeliver = 2 << 10
+
+func deliverLong(dst, src []byte) {
+	d, s, n := start(dst), start(src[:len(dst)]), len(dst)
+	apart := uintptr(d) - uintptr(s)
+	if n >= stringDeliver && n <= loopMove && apart+uintptr(n) >= 2*uintptr(n) && active != plainGo && stringMoveSuits(apart) {
+		repMove(d, s, n)
+	} else {
+		moveLong((*byte)(d), (*byte)(s), n)
+	}
+}
+
+// The string copy of Zen 3 and 4 crawls if dst is just past src in its page. Zen 5,
+// the first with AVX-VNNI, has no such trouble.
+func stringMoveSuits(apart uintptr) bool {
+	return cpu.X86.HasERMS && (apart%4096-1 >= 31 || cpu.X86.HasAVXVNNI)
 }

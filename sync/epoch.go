@@ -5,6 +5,7 @@ package sync
 
 import (
 	"fmt"
+	"runtime"
 	"sync/atomic"
 
 	"github.com/rma/rma/internal/fault"
@@ -37,137 +38,167 @@ func (a Access) String() string {
 	return [...]string{"no epoch", "a changing epoch", "Fence", "Start", "Lock(Shared)", "Lock(Exclusive)", "LockAll", "a NoCheck lock"}[min(a, Unchecked)]
 }
 
-type mode uint8
+// A mode is the state of access epochs. Its low byte is the Access of all targets.
+type mode uint32
 
 const (
-	idle mode = iota // or within Locks, if any are counted
+	idle mode = iota << 8 // or within Locks, if any are counted
 	// afterFence is a fence epoch without operations. It may as well be none.
 	afterFence
-	inFence
 	inStart
-	inLockAll
-	busy // another call is opening or closing an epoch
+	busy // a call is opening or closing an epoch
 	freed
+	inLockAll
+	inFence = inLockAll + 1<<8 | mode(Fenced)
 )
 
-// A state packs the access that all targets share, the mode, the exposure and the
-// number of Locks, so that every transition is one compare-and-swap.
-type state uint64
+// An exposure is the state of the Post epoch.
+type exposure uint32
 
 const (
-	modeShift       = 8
-	exposed   state = 1 << 16
-	waiting   state = 1 << 17 // for the exposure to end
-	oneLock   state = 1 << 32
+	unexposed exposure = iota
+	exposed
+	claimed // by a Post, Wait or Test in progress
 )
 
-func (s state) mode() mode { return mode(s >> modeShift) }
-func (s state) locks() int { return int(s / oneLock) }
+// A word is read freely, and written under the guard or by the call that has claimed it.
+type word[T ~uint8 | ~uint32] struct{ atomic.Uint32 }
 
-func (s state) with(m mode, everywhere Access) state {
-	return s&^(exposed-1) | state(m)<<modeShift | state(everywhere)
-}
-
-// noAccess reports whether an access epoch may open.
-func (s state) noAccess() bool { return s.mode() <= afterFence && s.locks() == 0 }
+func (w *word[T]) get() T  { return T(w.Load()) }
+func (w *word[T]) set(v T) { memory.StoreRelease(&w.Uint32, uint32(v)) }
 
 // An Epoch is the one state machine of a window's epochs at a rank. It is safe for
-// concurrent use. A call that takes time has a Begin, which refuses what is
-// illegal and keeps other calls out, and an End.
+// concurrent use. A call that takes time has a Begin, which refuses what is illegal
+// and keeps other calls out, and an End. Each transition costs at most one atomic
+// update, which is what a short epoch's time consists of.
 type Epoch struct {
-	state   atomic.Uint64
-	targets []atomic.Uint32 // the Access of Lock and Start
-	self    int
+	mode     word[mode]
+	targets  []word[Access] // of Lock and Start
+	exposure word[exposure]
+	locks    word[uint32]
+	guard    atomic.Uint32
+	self     int
 }
 
 // Init prepares e for rank self of a communicator.
-func (e *Epoch) Init(self, size int) { e.self, e.targets = self, make([]atomic.Uint32, size) }
+func (e *Epoch) Init(self, size int) { e.self, e.targets = self, make([]word[Access], size) }
 
-// Access returns the epoch that covers target. It misses a fence epoch until
-// Use has been called in it.
+func (e *Epoch) lock() {
+	if !e.guard.CompareAndSwap(0, 1) {
+		e.awaitGuard()
+	}
+}
+
+//go:noinline
+func (e *Epoch) awaitGuard() {
+	for !e.guard.CompareAndSwap(0, 1) {
+		runtime.Gosched()
+	}
+}
+
+func (e *Epoch) unlock() { memory.StoreRelease(&e.guard, 0) }
+
+// Access returns the epoch that covers target. It misses a fence epoch until Use
+// has been called in it.
 func (e *Epoch) Access(target int) Access {
-	if everywhere := Access(e.state.Load()); everywhere != None {
+	if everywhere := Access(e.mode.Load()); everywhere != None {
 		return everywhere
 	}
 	return Access(e.targets[target].Load())
 }
 
+// A Probe is Access for one target, in as few instructions as can be.
+type Probe struct{ own *atomic.Uint32 }
+
+// Probe returns the probe of a target.
+func (e *Epoch) Probe(target int) Probe { return Probe{&e.targets[target].Uint32} }
+
+// Probed is Access. At most one of the two words holds an Access.
+func (e *Epoch) Probed(p Probe) Access { return Access(e.mode.Load() | p.own.Load()) }
+
 // Covering returns the epoch in which an operation on target would take place.
 func (e *Epoch) Covering(target int) (Access, error) {
-	s := e.load()
-	switch a := Access(e.targets[target].Load()); {
-	case Access(s) != None:
-		return Access(s), nil
-	case s.mode() == afterFence:
-		return Fenced, nil
+	m := e.mode.get()
+	switch a := e.targets[target].get(); {
 	case a.Open():
 		return a, nil
+	case Access(m) != None:
+		return Access(m), nil
+	case m == afterFence:
+		return Fenced, nil
 	}
-	return None, e.refuse(fmt.Sprintf("no epoch covers rank %d", target))
+	return None, e.refuseAt("no epoch covers rank %d", target)
 }
 
 // Use records that a fence epoch, if one is open, now has an operation.
 func (e *Epoch) Use() {
-	if s := e.load(); s.mode() == afterFence {
-		e.swap(s, s.with(inFence, Fenced))
+	if e.mode.get() == afterFence {
+		e.change(afterFence, inFence)
 	}
 }
 
 // Refence reopens a fence epoch without operations, which a failed call has closed.
-func (e *Epoch) Refence() { e.swap(0, state(0).with(afterFence, None)) }
+func (e *Epoch) Refence() { e.change(idle, afterFence) }
 
-// Unused reports whether a fence epoch without operations is open.
-func (e *Epoch) Unused() bool { return e.load().mode() == afterFence }
+func (e *Epoch) change(from, to mode) {
+	e.lock()
+	if e.mode.get() == from && e.Locks() == 0 {
+		e.mode.set(to)
+	}
+	e.unlock()
+}
 
 // Passive returns the passive epoch that covers target.
 func (e *Epoch) Passive(target int) (Access, error) {
 	if a := e.Access(target); a.Passive() {
 		return a, nil
 	}
-	return None, e.refuse(fmt.Sprintf("it needs Lock on rank %d, or LockAll", target))
+	return None, e.refuseAt("it needs Lock on rank %d, or LockAll", target)
 }
 
 // AnyPassive refuses unless some passive epoch is open.
 func (e *Epoch) AnyPassive() error {
-	if s := e.load(); s.locks() > 0 || s.mode() == inLockAll {
+	if m := e.mode.get(); Access(m).Passive() || m == idle && e.Locks() > 0 {
 		return nil
 	}
 	return e.refuse("it needs Lock or LockAll")
 }
 
 // Locks returns the number of targets under Lock.
-func (e *Epoch) Locks() int { return e.load().locks() }
+func (e *Epoch) Locks() int { return int(e.locks.get()) }
 
 // Live returns ErrFreed once the window is freed.
 func (e *Epoch) Live() error {
-	if e.load().mode() == freed {
+	if e.mode.get() == freed {
 		return fault.ErrFreed
 	}
 	return nil
 }
 
-func (e *Epoch) load() state               { return state(e.state.Load()) }
-func (e *Epoch) swap(old, next state) bool { return e.state.CompareAndSwap(uint64(old), uint64(next)) }
+// noAccess reports whether an access epoch may open.
+func (e *Epoch) noAccess() bool { return e.mode.get() <= afterFence && e.Locks() == 0 }
 
-// enter moves to mode busy if legal allows it, and returns the state before.
-func (e *Epoch) enter(legal func(state) bool, rule string) (state, error) {
-	for {
-		s := e.load()
-		if !legal(s) {
-			return s, e.refuse(rule)
-		}
-		if e.swap(s, s.with(busy, None)) {
-			return s, nil
-		}
+func (e *Epoch) isExposed() bool { return e.exposure.get() != unexposed }
+
+// enter gives up the guard, having moved to mode busy if that is legal.
+func (e *Epoch) enter(legal bool, rule string) (before mode, err error) {
+	if before = e.mode.get(); legal {
+		e.mode.set(busy)
+	} else {
+		err = e.refuse(rule)
+	}
+	e.unlock()
+	return before, err
+}
+
+// leave ends mode busy, unless the world has closed meanwhile.
+func (e *Epoch) leave(m mode) {
+	if e.mode.get() == busy {
+		e.mode.set(m)
 	}
 }
 
-// leave ends mode busy.
-func (e *Epoch) leave(m mode, everywhere Access) {
-	for s := e.load(); s.mode() != freed && !e.swap(s, s.with(m, everywhere)); {
-		s = e.load()
-	}
-}
+func (e *Epoch) refuseAt(rule string, target int) error { return e.refuse(fmt.Sprintf(rule, target)) }
 
 func (e *Epoch) refuse(rule string) error {
 	if err := e.Live(); err != nil {
@@ -177,22 +208,21 @@ func (e *Epoch) refuse(rule string) error {
 }
 
 func (e *Epoch) describe() string {
-	s := e.load()
-	access := [...]string{
+	access := map[mode]string{
 		idle: "no access epoch is open", afterFence: "a Fence epoch without operations is open",
-		inFence: "a Fence epoch with operations is open", inStart: "a Start epoch is open",
-		inLockAll: "a LockAll epoch is open", busy: "another goroutine is opening or closing an epoch", freed: "the window is freed",
-	}[s.mode()]
-	for target := 0; target < len(e.targets) && s.locks() > 0; target++ {
-		if a := Access(e.targets[target].Load()); a != None {
+		inFence &^ 0xff: "a Fence epoch with operations is open", inStart: "a Start epoch is open",
+		inLockAll: "a LockAll epoch is open", busy: "another goroutine is opening or closing an epoch",
+	}[e.mode.get()&^0xff]
+	for target := 0; target < len(e.targets) && e.Locks() > 0; target++ {
+		if a := e.targets[target].get(); a != None {
 			access = fmt.Sprintf("%v is open on rank %d", a, target)
-			if s.locks() > 1 {
-				access += fmt.Sprintf(", and locks on %d more", s.locks()-1)
+			if e.Locks() > 1 {
+				access += fmt.Sprintf(", and locks on %d more", e.Locks()-1)
 			}
 			break
 		}
 	}
-	if s&exposed != 0 {
+	if e.isExposed() {
 		return access + ", and a Post epoch is open"
 	}
 	return access
@@ -204,89 +234,102 @@ func (e *Epoch) BeginFence(noPrecede bool) (wasOpen bool, err error) {
 	if noPrecede {
 		rule = "Fence(NoPrecede) needs every epoch to be closed, or without operations"
 	}
-	s, err := e.enter(func(s state) bool {
-		return s&exposed == 0 && (s.noAccess() || s.mode() == inFence && !noPrecede)
-	}, rule)
-	return s.mode() != idle, err
+	e.lock()
+	before, err := e.enter(!e.isExposed() && (e.noAccess() || e.mode.get() == inFence && !noPrecede), rule)
+	return before != idle, err
 }
 
 // EndFence ends the Fence, which may have opened an epoch.
 func (e *Epoch) EndFence(open bool) {
 	if open {
-		e.leave(afterFence, None)
+		e.leave(afterFence)
 	} else {
-		e.leave(idle, None)
+		e.leave(idle)
 	}
 }
 
 // BeginLock claims target. [Epoch.EndLock] or [Epoch.EndUnlock] follows.
-func (e *Epoch) BeginLock(target int) error {
-	for {
-		s := e.load()
-		if s.mode() > afterFence || target == e.self && s&exposed != 0 {
-			return e.refuse("Lock cannot overlap this epoch")
-		}
-		if e.swap(s, s.with(idle, None)+oneLock) {
-			break
-		}
+func (e *Epoch) BeginLock(target int) (err error) {
+	e.lock()
+	switch t := &e.targets[target]; {
+	case e.mode.get() > afterFence || target == e.self && e.isExposed():
+		err = e.refuse("Lock cannot overlap this epoch")
+	case t.get() != None:
+		err = e.refuseAt("rank %d is locked already", target)
+	default:
+		t.set(changing)
+		e.locks.set(e.locks.get() + 1)
+		e.mode.set(idle)
 	}
-	if !e.targets[target].CompareAndSwap(uint32(None), uint32(changing)) {
-		e.dropLock()
-		return e.refuse(fmt.Sprintf("rank %d is locked already", target))
-	}
-	return nil
+	e.unlock()
+	return err
 }
 
-func (e *Epoch) dropLock() { e.state.Add(^uint64(oneLock - 1)) }
-
 // EndLock opens the epoch on target.
-func (e *Epoch) EndLock(target int, a Access) { memory.StoreRelease(&e.targets[target], uint32(a)) }
+func (e *Epoch) EndLock(target int, a Access) { e.targets[target].set(a) }
 
-// BeginUnlock stops operations on target, and returns the epoch that it had.
-func (e *Epoch) BeginUnlock(target int) (Access, error) {
-	a := Access(e.targets[target].Load())
-	if !a.Passive() || !e.targets[target].CompareAndSwap(uint32(a), uint32(changing)) {
-		return None, e.refuse(fmt.Sprintf("rank %d is not under Lock", target))
+// BeginUnlock stops operations on target, and returns the epoch that it had. If there
+// is nothing to wait for, atOnce ends the epoch too.
+func (e *Epoch) BeginUnlock(target int, atOnce bool) (a Access, err error) {
+	e.lock()
+	switch a = e.targets[target].get(); {
+	case !a.Passive():
+		err = e.refuseAt("rank %d is not under Lock", target)
+	case atOnce:
+		e.dropLock(target)
+	default:
+		e.targets[target].set(changing)
 	}
-	return a, nil
+	e.unlock()
+	return a, err
 }
 
 // EndUnlock ends the epoch on target.
 func (e *Epoch) EndUnlock(target int) {
-	memory.StoreRelease(&e.targets[target], uint32(None))
-	e.dropLock()
+	e.lock()
+	e.dropLock(target)
+	e.unlock()
+}
+
+func (e *Epoch) dropLock(target int) {
+	e.targets[target].set(None)
+	e.locks.set(e.locks.get() - 1)
 }
 
 // BeginLockAll is followed by [Epoch.EndLockAll] or [Epoch.EndAccess].
 func (e *Epoch) BeginLockAll() error {
-	_, err := e.enter(func(s state) bool { return s.noAccess() && s&exposed == 0 }, "LockAll cannot overlap this epoch")
+	e.lock()
+	_, err := e.enter(e.noAccess() && !e.isExposed(), "LockAll cannot overlap this epoch")
 	return err
 }
 
 // EndLockAll opens the epoch, as All or Unchecked.
-func (e *Epoch) EndLockAll(a Access) { e.leave(inLockAll, a) }
+func (e *Epoch) EndLockAll(a Access) { e.leave(inLockAll | mode(a)) }
 
 // BeginUnlockAll stops operations, and returns the epoch that they had.
 func (e *Epoch) BeginUnlockAll() (Access, error) {
-	s, err := e.enter(func(s state) bool { return s.mode() == inLockAll }, "UnlockAll needs LockAll")
-	return Access(s), err
+	e.lock()
+	before, err := e.enter(Access(e.mode.get()).Passive(), "UnlockAll needs LockAll")
+	return Access(before), err
 }
 
 // BeginStart is followed by [Epoch.EndStart], or undone by [Epoch.EndFence].
-func (e *Epoch) BeginStart() error {
-	_, err := e.enter(state.noAccess, "Start cannot overlap this epoch")
-	return err
+func (e *Epoch) BeginStart() (fenced bool, err error) {
+	e.lock()
+	before, err := e.enter(e.noAccess(), "Start cannot overlap this epoch")
+	return before == afterFence, err
 }
 
 // EndStart opens the epoch on the targets.
 func (e *Epoch) EndStart(targets []int) {
 	e.mark(targets, Started)
-	e.leave(inStart, None)
+	e.leave(inStart)
 }
 
 // BeginComplete stops operations on the targets that EndStart was given.
 func (e *Epoch) BeginComplete(targets *[]int) error {
-	_, err := e.enter(func(s state) bool { return s.mode() == inStart }, "Complete needs Start")
+	e.lock()
+	_, err := e.enter(e.mode.get() == inStart, "Complete needs Start")
 	if err == nil {
 		e.mark(*targets, None)
 	}
@@ -295,62 +338,56 @@ func (e *Epoch) BeginComplete(targets *[]int) error {
 
 func (e *Epoch) mark(targets []int, a Access) {
 	for _, target := range targets {
-		memory.StoreRelease(&e.targets[target], uint32(a))
+		e.targets[target].set(a)
 	}
 }
 
 // EndAccess leaves no access epoch open.
-func (e *Epoch) EndAccess() { e.leave(idle, None) }
+func (e *Epoch) EndAccess() { e.leave(idle) }
 
-// BeginPost opens the exposure epoch. [Epoch.EndWait] with false follows.
-func (e *Epoch) BeginPost() error {
-	for {
-		s := e.load()
-		next := s | exposed | waiting
-		if s.mode() == afterFence {
-			next = next.with(idle, None)
-		}
-		if m := next.mode(); s&exposed != 0 || m != idle && m != inStart || e.Access(e.self).Passive() {
-			return e.refuse("Post cannot overlap this epoch")
-		}
-		if e.swap(s, next) {
-			return nil
-		}
+// BeginPost opens and claims the exposure epoch. [Epoch.EndWait] follows.
+func (e *Epoch) BeginPost() (fenced bool, err error) {
+	e.lock()
+	m := e.mode.get()
+	if e.isExposed() || m > inStart || m == idle && e.targets[e.self].get() != None {
+		err = e.refuse("Post cannot overlap this epoch")
+	} else if e.exposure.set(claimed); m == afterFence {
+		e.mode.set(idle)
 	}
+	e.unlock()
+	return m == afterFence, err
 }
 
 // BeginWait claims the exposure epoch for Wait or Test.
 func (e *Epoch) BeginWait() error {
-	for {
-		s := e.load()
-		if s&(exposed|waiting) != exposed || s.mode() == freed {
-			return e.refuse("Wait and Test need Post, and one goroutine at a time")
-		}
-		if e.swap(s, s|waiting) {
-			return nil
-		}
+	if e.Live() != nil || !e.exposure.CompareAndSwap(uint32(exposed), uint32(claimed)) {
+		return e.refuse("Wait and Test need Post, and one goroutine at a time")
 	}
+	return nil
 }
 
 // EndWait gives up the claim, and ends the exposure epoch if it is over.
 func (e *Epoch) EndWait(over bool) {
 	if over {
-		e.state.And(^uint64(exposed | waiting))
+		e.exposure.set(unexposed)
 	} else {
-		e.state.And(^uint64(waiting))
+		e.exposure.set(exposed)
 	}
 }
 
 // BeginFree refuses while any epoch is open. [Epoch.EndFence] undoes it.
 func (e *Epoch) BeginFree() (fenced bool, err error) {
-	s, err := e.enter(func(s state) bool { return s.noAccess() && s&exposed == 0 }, "Free needs every epoch to be closed")
-	return s.mode() == afterFence, err
+	e.lock()
+	before, err := e.enter(e.noAccess() && !e.isExposed(), "Free needs every epoch to be closed")
+	return before == afterFence, err
 }
 
 // EndFree refuses everything from now on.
 func (e *Epoch) EndFree() {
-	e.state.Store(uint64(state(0).with(freed, None)))
+	e.lock()
+	defer e.unlock()
+	e.mode.set(freed)
 	for target := range e.targets {
-		memory.StoreRelease(&e.targets[target], uint32(None))
+		e.targets[target].set(None)
 	}
 }

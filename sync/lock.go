@@ -62,10 +62,23 @@ func (c *Claim) step(w lockWord) (next lockWord, granted bool) {
 		c.ticket, c.queued = w.ticket(nextShift), true
 		return w.advance(nextShift), false
 	}
-	if c.Access == Exclusive {
-		return w | writer | lockWord(c.Rank)&holders, true
+	return w.grant(c.Access, c.Rank), true
+}
+
+func (w lockWord) grant(a Access, rank int) lockWord {
+	if a == Exclusive {
+		return w | writer | lockWord(rank)&holders
 	}
-	return w + 1, true
+	return w + 1
+}
+
+// TryFree is the short form of Try. It grants a claim if nobody holds or wants the
+// lock, and otherwise changes nothing.
+func (l *Lock) TryFree(a Access, rank int) bool {
+	w := lockWord(l.Word.Load())
+	granted := w&(holders|writer) == 0 && !w.queued() && l.Word.CompareAndSwap(uint64(w), uint64(w.grant(a, rank)))
+	memory.Edge()
+	return granted
 }
 
 // An Attempt is the outcome of [Lock.Try].

@@ -4,20 +4,25 @@ import (
 	"encoding/binary"
 
 	"github.com/rma/rma/datatype"
+	"github.com/rma/rma/internal/memory"
 	"github.com/rma/rma/internal/stats"
 	"github.com/rma/rma/pack"
 	rmasync "github.com/rma/rma/sync"
 )
 
-// Operations on mapped memory are complete when they return. Each ends by counting
-// itself with an atomic add, which on some processors is also the barrier that
-// Flush needs.
+// Operations on mapped memory are complete when they return, but for the barrier
+// that makes their stores visible.
 
 // apply performs o on span, the target's extent, which its owner has at address.
 func (w *core) apply(o *operation, n *near, span []byte, address uint64) error {
 	target := o.within(span)
+	if o.writes() {
+		n.markWritten()
+	}
 	switch {
 	case o.size == 0:
+	case o.kind == stats.Put && o.layout == nil && o.source.Type == nil:
+		pack.Deliver(span, o.source.Mem)
 	case o.kind == stats.Put:
 		target.CopyFrom(o.source, 0, o.size)
 	case o.kind == stats.Get:
@@ -116,18 +121,17 @@ func compareAndSwap(old, scalar []byte, compare, swap uint64) {
 
 // The helpers of the short path are each small enough to inline.
 
-// reach returns a direct target in an open epoch, or else nil.
+// reach returns a direct target, or else nil.
 func (w *core) reach(target int) *near {
-	if uint(target) < uint(len(w.direct)) && w.epoch.Access(target).Open() {
+	if uint(target) < uint(len(w.direct)) {
 		return w.direct[target]
 	}
 	return nil
 }
 
-// holds reports whether n is a target with size bytes at element disp, and whether
-// those are few enough to count in one step.
-func (n *near) holds(disp, unit, size int) bool {
-	return n != nil && uint(disp) <= uint(len(n.mem))/uint(unit) && size <= len(n.mem)-disp*unit && size < stats.MaxSmall
+// allows reports whether n is a target in an open epoch, with size bytes at element disp.
+func (w *core) allows(n *near, disp, unit, size int) bool {
+	return n != nil && w.epoch.Probed(n.access).Open() && uint(disp) <= uint(len(n.mem))/uint(unit) && size <= len(n.mem)-disp*unit
 }
 
 // tryLock takes the one stripe of size > 0 bytes at offset, or else returns nil.
@@ -138,10 +142,11 @@ func (n *near) tryLock(offset, size int) *rmasync.Stripe {
 // applies reports whether op can take the short path on elements of this type.
 func (e *element) applies(op datatype.Op) bool { return e.operators>>op&1 != 0 }
 
-// count records an operation, and reports whether the caller must call drain.
-func (n *near) count(kind stats.Op, size int) bool { return n.counters[kind].AddSmall(size) }
-
-func (n *near) drain(kind stats.Op) { n.counters[kind].AddMany(0, 0) }
+func (n *near) markWritten() {
+	if n.written.Load() == 0 {
+		memory.StoreRelease(&n.written, 1)
+	}
+}
 
 // move copies between slices of one length.
 func move(dst, src []byte) {

@@ -26,7 +26,7 @@ func (w *core) fence(asserts []Assert) error {
 	if illegal == nil {
 		caught = w.checker.finishAll(remoteCompletion)
 	}
-	publish()
+	beforeAtomic()
 
 	w.group.Begin()
 	w.engine.Lock()

@@ -15,36 +15,37 @@ const (
 	remoteCompletion level = true
 )
 
-// publish makes this goroutine's operations on mapped memory visible.
-func publish() {
-	if !memory.AtomicsAreBarriers {
+// beforeAtomic orders operations on mapped memory before all that follows the
+// atomic update that comes next.
+func beforeAtomic() {
+	if !memory.TotalStoreOrder {
 		memory.Barrier()
 	}
 }
 
-// isDirect reports whether a flush of target is legal and has nothing to wait for.
-func (w *core) isDirect(target int) bool {
-	return uint(target) < uint(len(w.direct)) && w.direct[target] != nil && w.epoch.Access(target).Passive()
-}
+// flushable reports whether n is a direct target under a passive epoch.
+func (w *core) flushable(n *near) bool { return n != nil && w.epoch.Probed(n.access).Passive() }
 
 // Flush returns once this rank's operations on target are complete there: any rank
 // that looks sees them. It needs a passive epoch on target, and returns holding the
 // lock. See MPI-3.1 §11.5.4.
 func (w *Win[T]) Flush(target int) error {
-	if w.isDirect(target) && w.alive() {
-		publish()
+	if n := w.reach(target); w.flushable(n) && w.alive() {
+		if !memory.TotalStoreOrder || n.written.Load() != 0 {
+			memory.Barrier()
+		}
 		return nil
 	}
-	return w.failed("Flush", w.flush(target, remoteCompletion))
+	return w.flush("Flush", target, remoteCompletion)
 }
 
 // FlushLocal returns once the slices of this rank's operations on target are the
 // caller's again. It needs a passive epoch on target.
 func (w *Win[T]) FlushLocal(target int) error {
-	if w.isDirect(target) {
+	if w.flushable(w.reach(target)) {
 		return nil
 	}
-	return w.failed("FlushLocal", w.flush(target, localCompletion))
+	return w.flush("FlushLocal", target, localCompletion)
 }
 
 // FlushAll is Flush of every target that this rank has locked. Under LockAll it
@@ -80,7 +81,12 @@ func (w *Win[T]) Sync() error {
 	return w.failed("Sync", err)
 }
 
-func (w *core) flush(target int, l level) error {
+//go:noinline
+func (w *core) flush(call string, target int, l level) error {
+	return w.failed(call, w.flushTarget(target, l))
+}
+
+func (w *core) flushTarget(target int, l level) error {
 	if err := w.checkRank(target); err != nil || target == NoRank {
 		return err
 	}
@@ -89,7 +95,7 @@ func (w *core) flush(target int, l level) error {
 		return err
 	}
 	caught := w.checker.finish(target, l)
-	publish()
+	beforeAtomic()
 	w.engine.Lock()
 	defer w.engine.Unlock()
 	ch := w.targets[target].channel
@@ -107,7 +113,7 @@ func (w *core) flush(target int, l level) error {
 
 func (w *core) flushAll(l level) error {
 	caught := w.checker.finishAll(l)
-	publish()
+	memory.Barrier()
 	if w.allDirect {
 		return w.engine.Err()
 	}

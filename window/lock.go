@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/rma/rma/internal/engine"
+	"github.com/rma/rma/internal/memory"
 	"github.com/rma/rma/internal/stats"
 	rmasync "github.com/rma/rma/sync"
 )
@@ -152,6 +153,13 @@ func (w *core) orderLock(target int) error {
 
 // acquire takes the lock of a target on this node.
 func (w *core) acquire(n *near, access rmasync.Access) error {
+	if n.control.Lock.TryFree(access, w.engine.Rank) {
+		return nil
+	}
+	return w.queueForLock(n, access)
+}
+
+func (w *core) queueForLock(n *near, access rmasync.Access) error {
 	claim := rmasync.Claim{Access: access, Rank: w.engine.Rank}
 	attempt := n.control.Lock.Try(&claim)
 	if attempt.Granted {
@@ -192,7 +200,9 @@ func (w *core) wakeClaimants() {
 }
 
 func (w *core) releaseLock(n *near, access rmasync.Access) {
-	if access != rmasync.Unchecked && n.control.Lock.Release(access) {
+	if access == rmasync.Unchecked {
+		memory.Barrier() // which releasing would have been
+	} else if n.control.Lock.Release(access) {
 		w.wakeClaimants()
 	}
 }
@@ -201,23 +211,23 @@ func (w *core) unlock(target int) error {
 	if uint(target) >= uint(len(w.targets)) {
 		return w.checkRank(target)
 	}
-	access, err := w.epoch.BeginUnlock(target)
+	n := w.direct[target]
+	access, err := w.epoch.BeginUnlock(target, n != nil)
 	if err != nil {
 		return err
 	}
-	if w.direct[target] == nil {
-		caught := w.checker.finish(target, remoteCompletion)
-		err = cmp.Or(w.closeLocked(target), caught)
+	beforeAtomic()
+	if n != nil {
+		w.releaseLock(n, access)
+		return w.engine.Err()
 	}
-	publish()
+	caught := w.checker.finish(target, remoteCompletion)
+	err = w.closeLocked(target)
 	if n := w.targets[target].near; n != nil && !w.freed.Load() {
 		w.releaseLock(n, access)
 	}
 	w.epoch.EndUnlock(target)
-	if err == nil {
-		err = w.engine.Err()
-	}
-	return err
+	return cmp.Or(err, caught, w.engine.Err())
 }
 
 // closeLocked completes the operations of a Lock, and leaves a far target's gate.
@@ -281,9 +291,13 @@ func (w *core) lockAll(asserts []Assert) error {
 // acquireAll takes the locks on this node. It holds none while it waits, since a
 // writer may want several in an order of its own.
 func (w *core) acquireAll() error {
-	wait := w.waiting(stats.Lock)
+	var wait engine.Wait
 	for held := 0; held < len(w.nearby); {
 		n := w.nearby[held]
+		if n.control.Lock.TryFree(rmasync.All, 0) {
+			held++
+			continue
+		}
 		attempt := n.control.Lock.Try(&rmasync.Claim{Access: rmasync.All})
 		if attempt.Granted {
 			held++
@@ -292,7 +306,10 @@ func (w *core) acquireAll() error {
 		for ; held > 0; held-- {
 			w.releaseLock(w.nearby[held-1], rmasync.All)
 		}
-		w.stats.LocksContended.Add(1)
+		if wait.Account == nil {
+			wait = w.waiting(stats.Lock)
+			w.stats.LocksContended.Add(1)
+		}
 		if err := w.awaitLock(&wait, n, rmasync.All, attempt.Seen); err != nil {
 			return err
 		}
@@ -309,7 +326,7 @@ func (w *core) unlockAll() error {
 		caught := w.checker.finishAll(remoteCompletion)
 		err = cmp.Or(w.closeAllLocked(), caught)
 	}
-	publish()
+	beforeAtomic()
 	for _, n := range w.nearby {
 		if !w.freed.Load() {
 			w.releaseLock(n, access)

@@ -47,8 +47,8 @@ func (w *core) post(origins []int, asserts []Assert) (err error) {
 	if _, err := combine(asserts, NoCheck|NoStore|NoPut); err != nil {
 		return err
 	}
-	fenced := w.epoch.Unused()
-	if err := w.epoch.BeginPost(); err != nil {
+	fenced, err := w.epoch.BeginPost()
+	if err != nil {
 		return err
 	}
 	if w.posted, err = w.list(w.posted[:0], origins); err == nil {
@@ -99,8 +99,8 @@ func (w *core) startEpoch(targets []int, asserts []Assert) (err error) {
 	if _, err := combine(asserts, NoCheck); err != nil {
 		return err
 	}
-	fenced := w.epoch.Unused()
-	if err := w.epoch.BeginStart(); err != nil {
+	fenced, err := w.epoch.BeginStart()
+	if err != nil {
 		return err
 	}
 	w.started, err = w.list(w.started[:0], targets)

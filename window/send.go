@@ -66,7 +66,9 @@ func (w *core) putInBurst(from []byte, target, disp, unit int) (issued bool) {
 		h, payload := ch.append(kindPut, len(from))
 		h.Offset, issued = offset, true
 		move(payload, from)
-		ch.packed[stats.Put].AddOwned(len(from))
+		if sizes := &ch.packed[stats.Put]; !sizes.TryAdd(len(from)) {
+			sizes.Add(len(from))
+		}
 		ch.peer.Commit()
 	}
 	w.engine.Unlock()
@@ -79,7 +81,9 @@ func (w *core) getInBurst(to []byte, target, disp, unit int) (issued bool) {
 		h, _ := ch.append(kindGet, 0)
 		h.Offset, h.Len, h.Flags, issued = offset, uint32(len(to)), engine.FlagNoPayload, true
 		ch.expect(&pack.Buffer{Mem: to}, 0, len(to), len(to))
-		ch.packed[stats.Get].AddOwned(len(to))
+		if sizes := &ch.packed[stats.Get]; !sizes.TryAdd(len(to)) {
+			sizes.Add(len(to))
+		}
 		ch.peer.Commit()
 	}
 	w.engine.Unlock()
@@ -125,7 +129,7 @@ func (ch *channel) pack(o *operation) (done completion, err error) {
 	if err != nil {
 		return done, err
 	}
-	ch.packed[o.kind].AddOwned(o.size)
+	ch.packed[o.kind].Add(o.size)
 	// If the epoch has closed meanwhile, the next must begin on the general path.
 	w := ch.window
 	ch.batching = o.size <= maxBatched && ch.active && w.checker == nil && !ch.mustEnter(w.epoch.Access(o.target)) && w.epoch.Access(o.target).Open()

@@ -16,16 +16,17 @@ import (
 func (w *Win[T]) Put(src []T, target, disp int, attrs ...Attr) error {
 	from, unit := memory.Bytes(src), memory.SizeOf[T]()
 	n := w.reach(target)
-	if len(attrs) != 0 || !n.holds(disp, unit, len(from)) {
+	if len(attrs) != 0 || !w.allows(n, disp, unit, len(from)) {
 		return w.put(&w.element, from, target, disp, attrs)
 	}
-	if to := n.mem[disp*unit:][:len(from)]; len(from) == 8 {
+	n.markWritten()
+	if to := memory.Within(n.mem, disp*unit, len(from)); len(from) == 8 {
 		*(*[8]byte)(to) = [8]byte(from)
 	} else {
-		pack.Move(to, from)
+		pack.Deliver(to, from)
 	}
-	if n.count(stats.Put, len(from)) {
-		n.drain(stats.Put)
+	if h := &n.counters[stats.Put]; !h.TryAdd(len(from)) {
+		h.Add(len(from))
 	}
 	return nil
 }
@@ -36,16 +37,16 @@ func (w *Win[T]) Put(src []T, target, disp int, attrs ...Attr) error {
 func (w *Win[T]) Get(dst []T, target, disp int, attrs ...Attr) error {
 	to, unit := memory.Bytes(dst), memory.SizeOf[T]()
 	n := w.reach(target)
-	if len(attrs) != 0 || !n.holds(disp, unit, len(to)) {
+	if len(attrs) != 0 || !w.allows(n, disp, unit, len(to)) {
 		return w.get(&w.element, to, target, disp, attrs)
 	}
-	if from := n.mem[disp*unit:][:len(to)]; len(to) == 8 {
+	if from := memory.Within(n.mem, disp*unit, len(to)); len(to) == 8 {
 		*(*[8]byte)(to) = [8]byte(from)
 	} else {
 		pack.Move(to, from)
 	}
-	if n.count(stats.Get, len(to)) {
-		n.drain(stats.Get)
+	if h := &n.counters[stats.Get]; !h.TryAdd(len(to)) {
+		h.Add(len(to))
 	}
 	return nil
 }
@@ -73,8 +74,9 @@ func (w *core) get(e *element, to []byte, target, disp int, attrs []Attr) error 
 // PutNotify is Put with [Notify](slot). The target waits with [Win.WaitNotify].
 func (w *Win[T]) PutNotify(src []T, target, disp, slot int, attrs ...Attr) error {
 	from, unit := memory.Bytes(src), memory.SizeOf[T]()
-	if n := w.reach(target); len(attrs) == 0 && n.holds(disp, unit, len(from)) && uint(slot) < uint(len(n.control.Notifications)) {
-		move(n.mem[disp*unit:][:len(from)], from)
+	if n := w.reach(target); len(attrs) == 0 && w.allows(n, disp, unit, len(from)) && uint(slot) < uint(len(n.control.Notifications)) {
+		n.markWritten()
+		pack.Deliver(memory.Within(n.mem, disp*unit, len(from)), from)
 		w.notify(n, slot)
 		n.counters[stats.Put].Add(len(from))
 		return nil
@@ -90,12 +92,13 @@ func (w *Win[T]) PutNotify(src []T, target, disp, slot int, attrs ...Attr) error
 // rank to that target. See MPI-3.1 §11.3.4.
 func (w *Win[T]) Accumulate(src []T, target, disp int, op datatype.Op, attrs ...Attr) error {
 	from, unit := memory.Bytes(src), memory.SizeOf[T]()
-	if n := w.reach(target); len(attrs) == 0 && len(from) > 0 && w.applies(op) && n.holds(disp, unit, len(from)) {
+	if n := w.reach(target); len(attrs) == 0 && len(from) > 0 && w.applies(op) && w.allows(n, disp, unit, len(from)) {
 		if stripe := n.tryLock(disp*unit, len(from)); stripe != nil {
-			pack.Apply(n.mem[disp*unit:][:len(from)], from, op, w.plain)
+			n.markWritten()
+			pack.Apply(memory.Within(n.mem, disp*unit, len(from)), from, op, w.plain)
 			stripe.Unlock()
-			if n.count(stats.Accumulate, len(from)) {
-				n.drain(stats.Accumulate)
+			if h := &n.counters[stats.Accumulate]; !h.TryAdd(len(from)) {
+				h.Add(len(from))
 			}
 			return nil
 		}
@@ -108,12 +111,13 @@ func (w *Win[T]) Accumulate(src []T, target, disp int, op datatype.Op, attrs ...
 // ignored. See MPI-3.1 §11.3.4.
 func (w *Win[T]) GetAccumulate(src, result []T, target, disp int, op datatype.Op, attrs ...Attr) error {
 	from, to, unit := memory.Bytes(src), memory.Bytes(result), memory.SizeOf[T]()
-	if n := w.reach(target); len(attrs) == 0 && len(to) > 0 && len(from) == len(to) && w.applies(op) && n.holds(disp, unit, len(to)) {
+	if n := w.reach(target); len(attrs) == 0 && len(to) > 0 && len(from) == len(to) && w.applies(op) && w.allows(n, disp, unit, len(to)) {
 		if stripe := n.tryLock(disp*unit, len(to)); stripe != nil {
-			pack.FetchApply(to, n.mem[disp*unit:][:len(to)], from, op, w.plain)
+			n.markWritten()
+			pack.FetchApply(to, memory.Within(n.mem, disp*unit, len(to)), from, op, w.plain)
 			stripe.Unlock()
-			if n.count(stats.GetAccumulate, len(to)) {
-				n.drain(stats.GetAccumulate)
+			if h := &n.counters[stats.GetAccumulate]; !h.TryAdd(len(to)) {
+				h.Add(len(to))
 			}
 			return nil
 		}

@@ -16,10 +16,11 @@ import (
 // PutValue is [Win.Put] of one element.
 func (w *Win[T]) PutValue(v T, target, disp int, attrs ...Attr) error {
 	from := memory.BytesOf(&v)
-	if n := w.reach(target); len(attrs) == 0 && n.holds(disp, len(from), len(from)) {
-		copy(n.mem[disp*len(from):][:len(from)], from)
-		if n.count(stats.Put, len(from)) {
-			n.drain(stats.Put)
+	if n := w.reach(target); len(attrs) == 0 && w.allows(n, disp, len(from), len(from)) {
+		n.markWritten()
+		copy(memory.Within(n.mem, disp*len(from), len(from)), from)
+		if h := &n.counters[stats.Put]; !h.TryAdd(len(from)) {
+			h.Add(len(from))
 		}
 		return nil
 	}
@@ -33,10 +34,10 @@ func (w *Win[T]) PutValue(v T, target, disp int, attrs ...Attr) error {
 // atomic: to read what others accumulate into, use FetchAndOp with NoOp.
 func (w *Win[T]) GetValue(target, disp int, attrs ...Attr) (v T, err error) {
 	to := memory.BytesOf(&v)
-	if n := w.reach(target); len(attrs) == 0 && n.holds(disp, len(to), len(to)) && w.alive() {
-		copy(to, n.mem[disp*len(to):][:len(to)])
-		if n.count(stats.Get, len(to)) {
-			n.drain(stats.Get)
+	if n := w.reach(target); len(attrs) == 0 && w.allows(n, disp, len(to), len(to)) && w.alive() {
+		copy(to, memory.Within(n.mem, disp*len(to), len(to)))
+		if h := &n.counters[stats.Get]; !h.TryAdd(len(to)) {
+			h.Add(len(to))
 		}
 		return v, nil
 	}
@@ -48,14 +49,15 @@ func (w *Win[T]) GetValue(target, disp int, attrs ...Attr) (v T, err error) {
 // has arrived. See MPI-3.1 §11.3.4.
 func (w *Win[T]) FetchAndOp(v T, target, disp int, op datatype.Op, attrs ...Attr) (old T, err error) {
 	from, to := memory.BytesOf(&v), memory.BytesOf(&old)
-	if n := w.reach(target); len(attrs) == 0 && w.applies(op) && n.holds(disp, len(to), len(to)) && w.alive() {
+	if n := w.reach(target); len(attrs) == 0 && w.applies(op) && w.allows(n, disp, len(to), len(to)) && w.alive() {
 		if stripe := n.tryLock(disp*len(to), len(to)); stripe != nil {
-			element := n.mem[disp*len(to):][:len(to)]
+			n.markWritten()
+			element := memory.Within(n.mem, disp*len(to), len(to))
 			copy(to, element)
 			pack.Apply(element, from, op, w.plain)
 			stripe.Unlock()
-			if n.count(stats.GetAccumulate, len(to)) {
-				n.drain(stats.GetAccumulate)
+			if h := &n.counters[stats.GetAccumulate]; !h.TryAdd(len(to)) {
+				h.Add(len(to))
 			}
 			return old, nil
 		}
@@ -69,15 +71,16 @@ func (w *Win[T]) FetchAndOp(v T, target, disp int, op datatype.Op, attrs ...Attr
 // bytes. It is atomic and ordered like [Win.Accumulate]. See MPI-3.1 §11.3.4.
 func (w *Win[T]) CompareAndSwap(compare, swap T, target, disp int, attrs ...Attr) (old T, err error) {
 	to := memory.BytesOf(&old)
-	if n := w.reach(target); len(attrs) == 0 && w.scalar && n.holds(disp, len(to), len(to)) && w.alive() {
+	if n := w.reach(target); len(attrs) == 0 && w.scalar && w.allows(n, disp, len(to), len(to)) && w.alive() {
 		if stripe := n.tryLock(disp*len(to), len(to)); stripe != nil {
-			element := n.mem[disp*len(to):][:len(to)]
+			n.markWritten()
+			element := memory.Within(n.mem, disp*len(to), len(to))
 			if copy(to, element); word(to) == word(memory.BytesOf(&compare)) {
 				copy(element, memory.BytesOf(&swap))
 			}
 			stripe.Unlock()
-			if n.count(stats.CompareAndSwap, len(to)) {
-				n.drain(stats.CompareAndSwap)
+			if h := &n.counters[stats.CompareAndSwap]; !h.TryAdd(len(to)) {
+				h.Add(len(to))
 			}
 			return old, nil
 		}

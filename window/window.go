@@ -147,14 +147,18 @@ type target struct {
 type near struct {
 	mem      []byte
 	counters *stats.Traffic
+	access   rmasync.Probe
 	stripes  *rmasync.Stripes
 	address  uint64
 	holder   uint32 // how this rank signs a stripe
 	control  rmasync.Control
 	link     transport.SharedLink // nil for this rank
-	rank     int
-	mapped   bool   // mem is the target's memory
-	starts   uint64 // epochs that this rank has started on it
+	// written is set once this rank has stored through mem. Until then a flush has
+	// nothing to make visible.
+	written atomic.Uint32
+	rank    int
+	mapped  bool   // mem is the target's memory
+	starts  uint64 // epochs that this rank has started on it
 }
 
 // nudge follows an update of one of n's control words.

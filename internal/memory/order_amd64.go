@@ -7,9 +7,9 @@ import (
 	"unsafe"
 )
 
-// AtomicsAreBarriers says that an atomic add orders all earlier stores before
-// all later loads, as a LOCK prefix does.
-const AtomicsAreBarriers = true
+// TotalStoreOrder says that the only reordering is of a store with a later load,
+// and that any atomic update is a barrier.
+const TotalStoreOrder = true
 
 // Barrier orders all earlier loads and stores before all later ones.
 func Barrier() {
@@ -23,3 +23,10 @@ func StoreRelease(p *atomic.Uint32, v uint32) { *(*uint32)(unsafe.Pointer(p)) = 
 
 // StoreRelease64 is StoreRelease of a wider word.
 func StoreRelease64(p *atomic.Uint64, v uint64) { *(*uint64)(unsafe.Pointer(p)) = v }
+
+// Add counts one more, of size n.
+func (t *Tally) Add(n uint64) {
+	words := (*[2]uint64)(unsafe.Pointer(t))
+	words[0]++
+	words[1] += n
+}

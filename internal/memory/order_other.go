@@ -4,9 +4,9 @@ package memory
 
 import "sync/atomic"
 
-// AtomicsAreBarriers says that an atomic add orders all earlier stores before
-// all later loads. Go promises that only for other atomic accesses.
-const AtomicsAreBarriers = false
+// TotalStoreOrder says that the only reordering is of a store with a later load,
+// and that any atomic update is a barrier.
+const TotalStoreOrder = false
 
 // StoreRelease stores v after all earlier loads and stores.
 func StoreRelease(p *atomic.Uint32, v uint32) { p.Store(v) }
@@ -21,3 +21,9 @@ func Barrier() {
 
 // StoreRelease64 is StoreRelease of a wider word.
 func StoreRelease64(p *atomic.Uint64, v uint64) { p.Store(v) }
+
+// Add counts one more, of size n.
+func (t *Tally) Add(n uint64) {
+	t.Count.Store(t.Count.Load() + 1)
+	t.Sum.Store(t.Sum.Load() + n)
+}

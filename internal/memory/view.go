@@ -71,3 +71,8 @@ func RoundUp(n, unit int) int { return (n + unit - 1) &^ (unit - 1) }
 func Overlap(a, b []byte) bool {
 	return len(a) > 0 && len(b) > 0 && Address(a) < Address(b)+uint64(len(b)) && Address(b) < Address(a)+uint64(len(a))
 }
+
+// Within is b[at:at+n] for a caller that has checked the bounds.
+func Within(b []byte, at, n int) []byte {
+	return slice(unsafe.Add(unsafe.Pointer(unsafe.SliceData(b)), at), n)
+}

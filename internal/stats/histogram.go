@@ -12,92 +12,109 @@ import (
 // from 2^(c-1) to 2^c - 1.
 const Classes = 64
 
-// A cell counts events in its high bits and bytes in its low bits, so that
-// recording costs one atomic add. It is drained before either field can carry.
+// A Histogram counts events and their bytes by size class, exactly, from any number
+// of goroutines. An atomic add would cost as much as a small put, so a goroutine
+// claims a shard by its [memory.StackKey] and then adds to it alone. Those that find
+// no shard free share one, atomically.
+type Histogram struct {
+	shards [shardCount]shard
+	shared cells
+	claims sync.Mutex
+}
+
 const (
-	byteBits   = 44
-	nearlyFull = 1<<63 | 1<<(byteBits-1)
+	shardCount = 64
+	// probes is how many shards a goroutine may choose from.
+	probes = 4
 )
 
-// MaxSmall bounds the sizes that fit a cell.
-const MaxSmall = 1 << 30
-
-// A Histogram counts events and their bytes by size class.
-type Histogram struct {
-	cells [Classes]atomic.Uint64
-
-	mu      sync.Mutex
-	drained *[Classes]Total
+type shard struct {
+	key   atomic.Uintptr
+	cells *cells // set before key
 }
+
+type cells [Classes]memory.Tally
 
 // A Total is a number of events and the sum of their sizes.
 type Total struct{ Count, Bytes uint64 }
 
-// Add records one event of n bytes. It always makes an atomic update.
-func (h *Histogram) Add(n int) {
-	if n >= MaxSmall {
-		h.AddMany(1, n)
-	} else if h.AddSmall(n) {
-		h.AddMany(0, 0)
+// TryAdd is the part of Add that inlines. If it reports false, call Add.
+func (h *Histogram) TryAdd(n int) bool {
+	key := memory.StackKey()
+	s := &h.shards[key%shardCount]
+	if memory.HasStackKeys && s.key.Load() == key {
+		s.cells[bits.Len(uint(n))%Classes].Add(uint64(n))
+		return true
 	}
+	return false
 }
 
-// AddSmall is the part of Add that inlines, for n below MaxSmall. If it reports
-// true the caller must call AddMany(0, 0).
-func (h *Histogram) AddSmall(n int) (nearlyOverflowing bool) {
-	return h.cells[bits.Len(uint(n))%Classes].Add(1<<byteBits|uint64(n))&nearlyFull != 0
-}
+// Add records one event of n bytes. It inlines, so that the shard that it claims is
+// the one that TryAdd looks for in the same frame.
+func (h *Histogram) Add(n int) { h.addOne(memory.StackKey(), n) }
 
-// AddOwned is Add without the atomic update, for a histogram whose writers all
-// hold one lock.
-func (h *Histogram) AddOwned(n int) {
-	cell := &h.cells[bits.Len(uint(n))%Classes]
-	if sum := cell.Load() + (1<<byteBits | uint64(n)); sum&nearlyFull == 0 && n < MaxSmall {
-		memory.StoreRelease64(cell, sum)
-	} else {
-		h.Add(n)
+//go:noinline
+func (h *Histogram) addOne(callersKey uintptr, n int) {
+	if s := &h.shards[callersKey%shardCount]; memory.HasStackKeys && s.key.Load() == 0 {
+		h.claim(s, callersKey)
 	}
+	h.add(bits.Len(uint(n)), 1, uint64(n))
 }
 
-// AddMany records count events that together have the given bytes, in the class
+// AddMany records count > 0 events that together have the given bytes, in the class
 // of their mean size.
 func (h *Histogram) AddMany(count, bytes int) {
-	class := bits.Len(uint(bytes/max(count, 1))) % Classes
-	if count > 0 && count < 1<<14 && bytes < MaxSmall {
-		if h.cells[class].Add(uint64(count)<<byteBits|uint64(bytes))&nearlyFull == 0 {
+	// This is the length of the quotient, without dividing.
+	class := max(bits.Len(uint(bytes))-bits.Len(uint(count)), 0)
+	if bytes >= count<<class {
+		class++
+	}
+	h.add(class, uint64(count), uint64(bytes))
+}
+
+func (h *Histogram) add(class int, count, bytes uint64) {
+	class %= Classes
+	for probe := uintptr(0); memory.HasStackKeys && probe < probes; probe++ {
+		key := memory.StackKey()
+		s := &h.shards[(key+probe)%shardCount]
+		if s.key.Load() == 0 {
+			h.claim(s, key)
+		}
+		// Claiming may have moved the stack.
+		if s.key.Load() == memory.StackKey() {
+			c := &s.cells[class]
+			memory.StoreRelease64(&c.Count, c.Count.Load()+count)
+			memory.StoreRelease64(&c.Sum, c.Sum.Load()+bytes)
 			return
 		}
-		count, bytes = 0, 0
 	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.drained == nil {
-		h.drained = new([Classes]Total)
-	}
-	h.drained[class].add(Total{uint64(count), uint64(bytes)})
-	for c := range h.cells {
-		if h.cells[c].Load()&nearlyFull != 0 {
-			h.drained[c].add(unpack(h.cells[c].Swap(0)))
-		}
+	h.shared[class].Count.Add(count)
+	h.shared[class].Sum.Add(bytes)
+}
+
+func (h *Histogram) claim(s *shard, key uintptr) {
+	h.claims.Lock()
+	defer h.claims.Unlock()
+	if s.key.Load() == 0 {
+		s.cells = new(cells)
+		s.key.Store(key)
 	}
 }
 
 // Totals returns what has been recorded, by class.
 func (h *Histogram) Totals() (totals [Classes]Total) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.drained != nil {
-		totals = *h.drained
-	}
-	for c := range h.cells {
-		totals[c].add(unpack(h.cells[c].Load()))
+	h.shared.addTo(&totals)
+	for i := range h.shards {
+		if s := &h.shards[i]; s.key.Load() != 0 {
+			s.cells.addTo(&totals)
+		}
 	}
 	return totals
 }
 
-func unpack(cell uint64) Total { return Total{cell >> byteBits, cell & (1<<byteBits - 1)} }
-
-func (t *Total) add(more Total) {
-	t.Count += more.Count
-	t.Bytes += more.Bytes
+func (c *cells) addTo(totals *[Classes]Total) {
+	for class := range c {
+		totals[class].Count += c[class].Count.Load()
+		totals[class].Bytes += c[class].Sum.Load()
+	}
 }

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/rma/rma/internal/memory"
+	"github.com/rma/rma/pack"
 )
 
 // A ring carries frames from one rank to one other. Each frame takes a cell,
@@ -36,8 +37,7 @@ const (
 	inlineSize = 56
 	maxFrame   = 32<<10 + 64
 	cacheLine  = 64
-	stageSize  = 4 << 10
-	maxStaged  = 1 << 10
+	smallStage = 4 << 10
 	// wrapped says that the frame skipped the rest of data and starts it afresh.
 	wrapped = 1 << 31
 )
@@ -52,60 +52,60 @@ type writer struct {
 	at      cursor
 	taken   cursor // as last read
 	skipped uint32 // by the open reservation
-	// Short messages gather in stage. Written into the ring one by one, each would
-	// wait for a cache line that the reader had last.
-	stage *[stageSize]byte
-	frame []byte // the open reservation
+	// A frame is made in stage, and copied at once. Stores to the ring one by one
+	// would each wait for a cache line that the reader had last.
+	stage []byte
 }
 
 func (w *writer) reserve(n int) []byte {
-	staged := n <= maxStaged
-	if staged {
-		n = stageSize
-	}
-	if w.frame = w.space(uint32(n)); w.frame == nil {
+	space := w.space(uint32(n))
+	if space == 0 {
 		taken := w.ring.taken.Load()
 		w.taken = cursor{uint32(taken >> 32), uint32(taken)}
-		w.frame = w.space(uint32(n))
-	}
-	if staged && w.frame != nil {
-		if w.stage == nil {
-			w.stage = memory.As[[stageSize]byte](memory.Aligned(stageSize))
+		if space = w.space(uint32(n)); space == 0 {
+			return nil
 		}
-		w.frame = w.stage[:]
 	}
-	return w.frame
+	if len(w.stage) < n {
+		size := smallStage
+		if n > smallStage {
+			size = maxFrame
+		}
+		w.stage = memory.Aligned(size)
+	}
+	return w.stage[:min(space, len(w.stage))]
 }
 
-func (w *writer) space(n uint32) []byte {
+// space returns how long the next frame can be, or 0 if that is less than n.
+func (w *writer) space(n uint32) int {
 	free := ringData - (w.at.bytes - w.taken.bytes)
 	w.skipped = 0
-	if w.at.untilWrap() < n {
+	if w.at.untilWrap() < max(n, smallStage) {
 		w.skipped = w.at.untilWrap()
 	}
-	if w.at.cells-w.taken.cells >= ringCells || free < w.skipped+n {
-		return nil
+	if w.at.cells-w.taken.cells >= ringCells || free < w.skipped+max(n, smallStage) {
+		return 0
 	}
-	start := (w.at.bytes + w.skipped) % ringData
-	return w.ring.data[start : start+min(free-w.skipped, ringData-start, maxFrame)]
+	return int(min(free-w.skipped, ringData-(w.at.bytes+w.skipped)%ringData))
 }
 
+// send ends with a barrier.
 func (w *writer) send(n int) {
 	c := &w.ring.cells[w.at.cells%ringCells]
 	w.at.cells++
 	word := uint64(w.at.cells)<<32 | uint64(n)
 	if n <= inlineSize {
-		c.inline = [inlineSize]byte(w.frame[:inlineSize])
+		c.inline = [inlineSize]byte(w.stage)
 	} else {
-		if w.stage != nil && &w.frame[0] == &w.stage[0] {
-			copy(w.ring.data[(w.at.bytes+w.skipped)%ringData:], w.frame[:n])
-		}
+		pack.Deliver(w.ring.data[(w.at.bytes+w.skipped)%ringData:][:n], w.stage[:n])
 		w.at.bytes += w.skipped + uint32(memory.RoundUp(n, cacheLine))
 		if w.skipped > 0 {
 			word |= wrapped
 		}
 	}
-	c.word.Store(word)
+	// An atomic store would let the reader's polling take the line back first.
+	memory.StoreRelease64(&c.word, word)
+	memory.Barrier()
 }
 
 // progressed reports whether the reader has taken anything since reserve looked.

@@ -97,8 +97,8 @@ func (*endpoint) Limits() transport.Limits {
 	return transport.Limits{
 		MaxFrame: maxFrame, Batch: 1 << 10, InFlight: ringData * 3 / 4, MaxSegment: 1 << 20,
 		Costs: transport.Costs{
-			InjectCall: 900, InjectSegment: 150, InjectByte: 0.07,
-			PackCall: 300, PackSegment: 2, PackByte: 0.05,
+			InjectCall: 500, InjectSegment: 350, InjectByte: 0.05,
+			PackCall: 400, PackSegment: 1, PackByte: 0.1,
 		},
 	}
 }
