@@ -114,6 +114,16 @@ func (b Buffer) ReduceFrom(src Buffer, offset, n int, op datatype.Op, k datatype
 	}
 }
 
+// Transfer is dst.CopyFrom under Replace, and otherwise dst.ReduceFrom, for callers
+// to whom copying two Buffers would be a noticeable part of a short transfer.
+func Transfer(dst, src *Buffer, offset, n int, op datatype.Op, k datatype.Kind) {
+	if op == datatype.Replace {
+		copier.transfer(dst, src, offset, n)
+	} else if op != datatype.NoOp {
+		operatorFor(op, k).transfer(dst, src, offset, n)
+	}
+}
+
 // A Run is Len contiguous bytes of memory, Offset bytes from a type's origin.
 type Run = layout.Run
 

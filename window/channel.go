@@ -47,9 +47,16 @@ type channel struct {
 	// burst counts the small operations since the last wait.
 	burst int
 	// batching says that small operations may join the open frame without more ado.
-	// They must end before byte limit.
+	// They must lie between these bytes.
 	batching bool
-	limit    uint64
+	from, to uint64
+
+	// leases are sorted. A window that is not dynamic has one, for all its memory.
+	leases    []lease
+	revoked   []uint64
+	injecting int // operations that have a lease, and requests yet to post
+	// doubtful says that the target may refuse an operation of this active epoch.
+	doubtful bool
 	values   [maxUnbatched][maxValue]byte
 
 	active           bool
@@ -97,7 +104,10 @@ func (w *core) activate(rank int) (*channel, error) {
 	t := &w.targets[rank]
 	if t.channel == nil {
 		p := w.group.Peer(rank)
-		ch := &channel{window: w, peer: p, remote: w.service.remote(p), target: t, rank: rank, limit: uint64(w.limit(t))}
+		ch := &channel{window: w, peer: p, remote: w.service.remote(p), target: t, rank: rank}
+		if w.config.Flavor != FlavorDynamic {
+			ch.leases = []lease{{0, uint64(t.size), t.address, t.key}}
+		}
 		ch.packed = w.stats.Traffic(p.Transport, stats.RemotePack)
 		var err error
 		if ch.port, err = p.OpenPort(ch); err != nil {
@@ -112,7 +122,7 @@ func (w *core) activate(rank int) (*channel, error) {
 // endEpoch forgets which channels the epoch used.
 func (w *core) endEpoch() {
 	for _, ch := range w.active {
-		ch.active, ch.batching = false, false
+		ch.active, ch.batching, ch.doubtful = false, false, false
 	}
 	w.active = w.active[:0]
 }
@@ -274,12 +284,8 @@ var errStrayReply = errors.New("a reply matches no request")
 
 // Serve takes a reply.
 func (ch *channel) Serve(_ *engine.Peer, m *engine.Message) error {
-	if m.Flags&flagRefused != 0 {
-		return ch.refused(m)
-	}
-	if m.Flags&flagLockWord != 0 {
-		ch.lockWord = m.Offset
-		return nil
+	if m.Op != replyData {
+		return ch.takeNotice(m)
 	}
 	if ch.expected.head == ch.expected.tail {
 		return errStrayReply
@@ -325,16 +331,28 @@ func (ch *channel) Placed(_ *engine.Peer, m *engine.Message) {
 	ch.advance(ch.expected.first(), int(m.Len))
 }
 
-func (ch *channel) refused(m *engine.Message) error {
-	if ch.refusal == nil {
-		ch.refusal = notAttached(ch.rank, m.Offset)
-	}
-	if m.Flags&flagAnswers != 0 {
+// takeNotice takes a reply that is not data.
+func (ch *channel) takeNotice(m *engine.Message) error {
+	switch m.Op {
+	case replyRefusal:
 		if ch.expected.head == ch.expected.tail {
 			return errStrayReply
 		}
 		r := ch.expected.first()
 		ch.advance(r, r.end-r.at)
+		fallthrough
+	case replyLateRefusal:
+		if ch.refusal == nil {
+			ch.refusal = notAttached(ch.rank, m.Offset)
+		}
+	case replyLockWord:
+		ch.lockWord = m.Offset
+	case replyLease:
+		return ch.takeLease(m)
+	case replyRevoke:
+		ch.giveUpLease(m.Offset)
+	default:
+		return errStrayReply
 	}
 	return nil
 }

@@ -60,22 +60,22 @@ func (c *checker) ledger(target int) *ledger {
 }
 
 // hold takes a prepared operation.
-func (c *checker) hold(o *operation) (completion, error) {
+func (c *checker) hold(o *operation) error {
 	h := &heldOperation{operation: *o, source: o.source, result: o.result, site: callSite()}
 	if err := h.checkOverlap(); err != nil {
-		return completion{}, err
+		return err
 	}
 	l := c.ledger(o.target)
 	l.Lock()
 	defer l.Unlock()
 	if len(l.held) >= maxLedger {
 		if err := c.settle(l, o.target, remoteCompletion); err != nil {
-			return completion{}, err
+			return err
 		}
 	}
 	for _, earlier := range l.held {
 		if err := h.checkConflict(earlier, c.window.config.AccumulateOps); err != nil {
-			return completion{}, err
+			return err
 		}
 	}
 	h.takeCopies()
@@ -84,13 +84,14 @@ func (c *checker) hold(o *operation) (completion, error) {
 		// A notification needs no flush, and follows the earlier puts and accumulates.
 		err := c.issue(l, func(other *heldOperation) bool { return other == h || other.writes() })
 		if err != nil {
-			return completion{}, err
+			return err
 		}
 		for _, other := range l.held {
 			other.announced = other.issued
 		}
 	}
-	return completion{held: h}, nil
+	o.done.held = h
+	return nil
 }
 
 func (h *heldOperation) takeCopies() {
@@ -129,7 +130,7 @@ func (c *checker) issue(l *ledger, chosen func(*heldOperation) bool) error {
 	var first error
 	for _, h := range batch {
 		h.issued = true
-		if _, err := w.issue(&h.operation); err != nil {
+		if err := w.issue(&h.operation); err != nil {
 			first = cmp.Or(first, fmt.Errorf("%v: %w", h, err))
 		}
 	}

@@ -206,6 +206,7 @@ func (w *core) meet(cards []card, control engine.Control) error {
 		w.anyFar = w.anyFar || n == nil
 	}
 	w.self = w.targets[g.Rank()].near
+	w.self.watched = slices.ContainsFunc(w.targets, func(t target) bool { return t.near == nil }) || cards[g.Rank()].memory == 0 && g.Size() > 1
 	w.notifications.Given = w.self.control.Notifications
 	w.notifications.Taken = make([]atomic.Uint64, len(w.notifications.Given))
 

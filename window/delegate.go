@@ -32,8 +32,7 @@ func (ch *channel) delegates(o *operation) bool {
 	if o.size >= minShared || !ch.hasHelp(o) {
 		return false
 	}
-	// The target of a dynamic window would otherwise be asked for a pin.
-	theirs := ch.lead > 0 || ch.window.config.Flavor == FlavorDynamic
+	theirs := ch.lead > 0
 	if theirs {
 		ch.lead -= o.size
 	} else {
@@ -62,7 +61,7 @@ func (ch *channel) delegate(o *operation, at, n int) error {
 // A delegation is the origin's address, and the start, length and total of its part.
 const delegationSize = 32
 
-func (ch *channel) injectShared(o *operation, l lease) error {
+func (ch *channel) injectShared(o *operation, address uint64, key uint32) error {
 	mem := o.local().Mem
 	buffer := ch.window.service.takeSegments()
 	defer ch.window.service.returnSegments(buffer)
@@ -75,8 +74,8 @@ func (ch *channel) injectShared(o *operation, l lease) error {
 				return err
 			}
 		}
-		buffer.segments[0] = transport.Segment{Local: mem[at:][:mine], Remote: l.address + uint64(at)}
-		if err := ch.post(o.writes(), l.key, buffer.segments[:1]); err != nil {
+		buffer.segments[0] = transport.Segment{Local: mem[at:][:mine], Remote: address + uint64(at)}
+		if err := ch.post(o.writes(), key, buffer.segments[:1]); err != nil {
 			return err
 		}
 		if at += n; at < o.size {

@@ -15,7 +15,11 @@ import (
 
 // apply performs o on span, the target's extent, which its owner has at address.
 func (w *core) apply(o *operation, n *near, span []byte, address uint64) error {
-	target := o.within(span)
+	var target pack.Buffer
+	if target.Mem = span; o.layout != nil {
+		lb, _ := o.layout.TrueExtent()
+		target.Base, target.Type = -lb, o.layout
+	}
 	if o.writes() {
 		n.markWritten()
 	}
@@ -24,15 +28,17 @@ func (w *core) apply(o *operation, n *near, span []byte, address uint64) error {
 	case o.kind == stats.Put && o.layout == nil && o.source.Type == nil:
 		pack.Deliver(span, o.source.Mem)
 	case o.kind == stats.Put:
-		target.CopyFrom(o.source, 0, o.size)
+		pack.Transfer(&target, &o.source, 0, o.size, datatype.Replace, o.elem)
 	case o.kind == stats.Get:
-		o.result.CopyFrom(target, 0, o.size)
+		pack.Transfer(&o.result, &target, 0, o.size, datatype.Replace, o.elem)
 	default:
-		if err := w.applyAtomically(o, n.stripes, target, address); err != nil {
+		if err := w.applyAtomically(o, n.stripes, &target, address); err != nil {
 			return err
 		}
 	}
-	n.counters[o.kind].Add(o.size)
+	if h := &n.counters[o.kind]; !h.TryAdd(o.size) {
+		h.Add(o.size)
+	}
 	if o.notifies {
 		w.notify(n, o.slot)
 	}
@@ -55,7 +61,7 @@ func (o *operation) piece(at, n int) int {
 	return o.model.ElementStart(at+n) - at
 }
 
-func (w *core) applyAtomically(o *operation, stripes *rmasync.Stripes, target pack.Buffer, address uint64) error {
+func (w *core) applyAtomically(o *operation, stripes *rmasync.Stripes, target *pack.Buffer, address uint64) error {
 	for at := 0; at < o.size; {
 		n := o.piece(at, maxHeld)
 		held := stripesOf(target, address, at, n)
@@ -66,14 +72,14 @@ func (w *core) applyAtomically(o *operation, stripes *rmasync.Stripes, target pa
 		case o.kind == stats.CompareAndSwap:
 			compareAndSwap(o.result.Mem, target.Mem, o.compare, o.swap)
 		case o.kind == stats.Accumulate:
-			target.ReduceFrom(o.source, at, n, o.op, o.elem)
+			pack.Transfer(target, &o.source, at, n, o.op, o.elem)
 		case !o.writes():
-			o.result.CopyFrom(target, at, n)
+			o.result.CopyFrom(*target, at, n)
 		case o.layout == nil && o.source.Type == nil && o.result.Type == nil:
 			pack.FetchApply(o.result.Mem[at:][:n], target.Mem[at:][:n], o.source.Mem[at:][:n], o.op, o.elem)
 		default:
-			o.result.CopyFrom(target, at, n)
-			target.ReduceFrom(o.source, at, n, o.op, o.elem)
+			o.result.CopyFrom(*target, at, n)
+			pack.Transfer(target, &o.source, at, n, o.op, o.elem)
 		}
 		stripes.Unlock(held)
 		at += n
@@ -82,7 +88,7 @@ func (w *core) applyAtomically(o *operation, stripes *rmasync.Stripes, target pa
 }
 
 // stripesOf covers n > 0 bytes of b's stream from at, where b.Mem is at address.
-func stripesOf(b pack.Buffer, address uint64, at, n int) rmasync.StripeSet {
+func stripesOf(b *pack.Buffer, address uint64, at, n int) rmasync.StripeSet {
 	if b.Type != nil {
 		return rmasync.StripesOf(address, len(b.Mem))
 	}

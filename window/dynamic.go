@@ -9,11 +9,10 @@ import (
 	"github.com/rma/rma/internal/engine"
 	"github.com/rma/rma/internal/memory"
 	"github.com/rma/rma/internal/stats"
-	"github.com/rma/rma/pack"
 )
 
 // Only the target knows what is attached to a dynamic window, so it checks every
-// access. A one-sided transfer first pins its region, and Detach waits for the pins.
+// message. lease.go has how an origin comes to know too.
 
 const (
 	maxDisplacement = 1 << 62 // in bytes
@@ -24,8 +23,12 @@ const (
 type region struct {
 	start    uint64 // its displacement in bytes
 	exposure *engine.Exposure
-	pins     int
-	detached bool
+	// holders has the reply port of each origin that leases the region.
+	holders map[*engine.Peer]uint16
+	// pins counts the transfers that use it outside a handler.
+	pins int
+	// Detach first stops new leases, and when all are back, everything else.
+	detaching, detached bool
 }
 
 type regionTable struct {
@@ -158,13 +161,17 @@ func (w *core) withdraw(mem []byte) (*engine.Exposure, error) {
 	e.Lock()
 	defer e.Unlock()
 	at, found := t.searchAddress(mem)
-	if !found || t.byAddress[at].detached {
+	if !found || t.byAddress[at].detaching {
 		return nil, fmt.Errorf("%w: the slice does not start at attached memory", ErrRange)
 	}
 	r := t.byAddress[at]
-	r.detached = true
-	err := e.Until(w.waiting(stats.Flush), func() bool { return r.pins == 0 }, func() string {
-		return fmt.Sprintf("Detach%s, for %d transfers to end", w.subject, r.pins)
+	r.detaching = true
+	r.revokeLeases()
+	err := e.Until(w.waiting(stats.Flush), func() bool {
+		r.detached = len(r.holders) == 0
+		return r.detached && r.pins == 0
+	}, func() string {
+		return fmt.Sprintf("Detach%s, for %d ranks to let go and %d transfers to end", w.subject, len(r.holders), r.pins)
 	})
 	if err != nil {
 		return nil, err
@@ -186,6 +193,7 @@ func (w *core) applyAttached(o *operation) error {
 	if o.size == 0 {
 		return w.apply(o, w.self, nil, 0)
 	}
+	w.look(w.self)
 	e := w.engine
 	e.Lock()
 	r, span := w.regions.find(uint64(o.offset), uint64(o.extent))
@@ -202,46 +210,4 @@ func (w *core) applyAttached(o *operation) error {
 		e.Stir()
 	}
 	return err
-}
-
-// pin answers a kindPin, whose Total is the extent.
-func (s *server) pin(p *engine.Peer, m *engine.Message) error {
-	r, span := s.regions.find(m.Offset, m.Total)
-	if r == nil {
-		s.refuse(p, m)
-		return nil
-	}
-	r.pins++
-	_, payload := p.Append(engine.KindReply, m.Reply, memory.SizeOf[lease]())
-	*memory.As[lease](payload) = lease{memory.Address(span), r.exposure.Key, 1}
-	return nil
-}
-
-// injectAttached is injectAt within a pin. It waits for the transfer, since the
-// origin may make no further call and Detach must not wait for one. Locked.
-func (ch *channel) injectAttached(o *operation) error {
-	space := scratch.Get().(*[]byte)
-	*space = slices.Grow((*space)[:0], memory.SizeOf[lease]())[:memory.SizeOf[lease]()]
-	clear(*space)
-	ch.peer.AppendPart(&engine.Header{Kind: kindPin, Port: ch.target.port, Reply: ch.port, Offset: uint64(o.offset)}, engine.Part{Total: uint64(o.extent)}, 0)
-	ch.sent++
-	ch.expect(&pack.Buffer{Mem: *space}, 0, len(*space), engine.NoReply)
-	if err := ch.awaitAnswer(ch.sent, stats.Flush); err != nil {
-		return err
-	}
-	l := *memory.As[lease](*space)
-	scratch.Put(space)
-	if l.valid == 0 {
-		return nil // the refusal is recorded
-	}
-	if err := ch.injectAt(o, l); err != nil {
-		return err
-	}
-	if err := ch.finishReads(); err != nil {
-		return err
-	}
-	h, _ := ch.append(kindUnpin, 0)
-	h.Offset = uint64(o.offset)
-	ch.peer.Push()
-	return nil
 }

@@ -2,6 +2,7 @@ package window
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/rma/rma/internal/engine"
 	"github.com/rma/rma/internal/stats"
@@ -52,9 +53,9 @@ func (w *core) meetAtFence(illegal error) (refusal, err error) {
 	}
 	defer w.endEpoch()
 	// In a job of two ranks the barrier's message follows the operations down one
-	// link, and there is no third rank to look too early. Only a dynamic window,
-	// which must hear of refusals, then needs an answer.
-	if len(w.targets) != 2 || len(w.engine.Routes) != 2 || w.config.Flavor == FlavorDynamic {
+	// link, and there is no third rank to look too early. Only what the target
+	// may refuse then needs an answer.
+	if len(w.targets) != 2 || len(w.engine.Routes) != 2 || w.inDoubt() {
 		return w.completeAll(remoteCompletion), barrier()
 	}
 	for _, ch := range w.active {
@@ -78,4 +79,8 @@ func (ch *channel) prepareToClose() error {
 		return err
 	}
 	return ch.begin(localCompletion)
+}
+
+func (w *core) inDoubt() bool {
+	return slices.ContainsFunc(w.active, func(ch *channel) bool { return ch.doubtful })
 }

@@ -34,6 +34,7 @@ func (w *Win[T]) Flush(target int) error {
 		if !memory.TotalStoreOrder || n.written.Load() != 0 {
 			memory.Barrier()
 		}
+		w.look(n)
 		return nil
 	}
 	return w.flush("Flush", target, remoteCompletion)

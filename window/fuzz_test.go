@@ -229,8 +229,8 @@ func sampleFrames(base uint64) (good, bad map[string][]byte) {
 			message(header{Kind: kindAccumulate, Op: uint8(datatype.MaxLoc), Elem: uint8(datatype.KindLocFloat32), Layout: 1, Offset: base}, words)),
 		"epoch":   slices.Concat(epoch(kindEnter, rmasync.Exclusive), put, epoch(kindLeave, rmasync.Exclusive), message(header{Kind: kindFlush}, nil)),
 		"replies": slices.Concat(message(header{Kind: engine.KindReply}, make([]byte, resultBytes)), message(header{Kind: engine.KindReply}, words)),
-		"refusal": message(header{Kind: engine.KindReply, Flags: flagRefused | flagAnswers}, nil),
-		"pin":     partOf(header{Kind: kindPin, Offset: base}, 0, 8, nil),
+		"refusal": message(header{Kind: engine.KindReply, Op: replyRefusal}, nil),
+		"lease":   partOf(header{Kind: kindLease, Offset: base}, 0, 8, nil),
 	}
 	bad = map[string][]byte{
 		"past the end":     message(header{Kind: kindPut, Offset: base + windowBytes - 15}, words),
@@ -248,7 +248,7 @@ func sampleFrames(base uint64) (good, bad map[string][]byte) {
 		"wide swap":        message(header{Kind: kindCompareAndSwap, Elem: uint8(datatype.KindComplex128), Offset: base}, words),
 		"no such slot":     message(header{Kind: engine.KindSignal, Notify: 64}, nil),
 		"unlock unheld":    epoch(kindLeave, rmasync.Shared),
-		"unpin unpinned":   message(header{Kind: kindUnpin, Offset: base}, nil),
+		"return unrevoked": message(header{Kind: kindReturn, Offset: base}, nil),
 		"long reply":       message(header{Kind: engine.KindReply}, make([]byte, resultBytes+1)),
 		"no such window":   message(header{Kind: kindPut, Port: 1}, words),
 	}

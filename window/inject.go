@@ -9,12 +9,12 @@ import (
 // Operations that travel as one-sided requests. These functions need the engine
 // locked, and may wait.
 
-func (ch *channel) inject(o *operation) (done completion, err error) {
+func (ch *channel) inject(o *operation) (err error) {
 	if err = ch.awaitGrant(); err == nil {
 		err = ch.remote.settle()
 	}
 	if err != nil {
-		return done, err
+		return err
 	}
 	w, p := ch.window, ch.peer
 	if ch.data.device == nil {
@@ -22,18 +22,23 @@ func (ch *channel) inject(o *operation) (done completion, err error) {
 	}
 	bounced := &w.engine.Stats.Transports[p.Transport].BouncedBytes
 	bouncedBefore := bounced.Load()
-	switch {
-	case ch.delegates(o):
-		if err = ch.delegate(o, 0, o.size); err == nil {
-			err = ch.notifyAfter(o)
-		}
-	case w.config.Flavor == FlavorDynamic:
-		err = ch.injectAttached(o)
-	default:
-		err = ch.injectAt(o, lease{address: ch.target.address + uint64(o.offset), key: ch.target.key})
+	l, err := ch.awaitLease(o)
+	if err != nil {
+		return err
+	} else if l == nil {
+		return ch.pack(o) // for the target to refuse
+	}
+	ch.injecting++
+	if !ch.delegates(o) {
+		err = ch.injectAt(o, l.address+uint64(o.offset)-l.start, l.key)
+	} else if err = ch.delegate(o, 0, o.size); err == nil {
+		err = ch.notifyAfter(o)
+	}
+	if ch.injecting--; len(ch.revoked) > 0 {
+		w.engine.Stir()
 	}
 	if err != nil {
-		return done, err
+		return err
 	}
 	ch.countOneSided(o)
 	if n := bounced.Load() - bouncedBefore; n > 0 {
@@ -49,23 +54,23 @@ func (ch *channel) countOneSided(o *operation) {
 	ch.oneSided[o.kind].Add(o.size)
 }
 
-// track returns the completion of an operation that was posted to s.
-func (ch *channel) track(o *operation, s *stream) (done completion, err error) {
+// track sets the completion of an operation that was posted to s.
+func (ch *channel) track(o *operation, s *stream) (err error) {
 	if o.awaited {
 		err = s.cover(ch.peer, false)
-		done = completion{channel: ch, answer: ch.lent, stream: s, ticket: s.ticket}
+		o.done = completion{channel: ch, answer: ch.lent, stream: s, ticket: s.ticket}
 	}
 	if o.awaited || o.size > maxBatched {
 		ch.peer.Push()
 	}
-	return done, err
+	return err
 }
 
-// injectAt posts o to the target's extent at l, and then any notification.
-func (ch *channel) injectAt(o *operation, l lease) error {
+// injectAt posts o to the target's extent at address, and then any notification.
+func (ch *channel) injectAt(o *operation, address uint64, key uint32) error {
 	p, s := ch.peer, &ch.data
 	if o.size >= minShared && ch.hasHelp(o) {
-		return ch.injectShared(o, l)
+		return ch.injectShared(o, address, key)
 	}
 	local := o.local()
 	if o.byValue && o.writes() {
@@ -74,7 +79,7 @@ func (ch *channel) injectAt(o *operation, l lease) error {
 			if err := ch.finish(s, false); err != nil {
 				return err
 			}
-			return ch.injectAt(o, l)
+			return ch.injectAt(o, address, key)
 		}
 		local.Mem = ch.values[ch.burst][:copy(ch.values[ch.burst][:], local.Mem)]
 	}
@@ -84,7 +89,7 @@ func (ch *channel) injectAt(o *operation, l lease) error {
 
 	buffer := ch.window.service.takeSegments()
 	defer ch.window.service.returnSegments(buffer)
-	buffer.start(local, o.within(nil), l.address, o.size, p.Limits.MaxSegment)
+	buffer.start(local, o.within(nil), address, o.size, p.Limits.MaxSegment)
 	signaler, _ := s.device.(transport.Signaler)
 	signals := o.notifies && o.writes() && signaler != nil
 	for last := false; !last; {
@@ -94,7 +99,7 @@ func (ch *channel) injectAt(o *operation, l lease) error {
 		if last && signals {
 			kept = 1
 		}
-		if err := ch.post(o.writes(), l.key, batch[:len(batch)-kept]); err != nil {
+		if err := ch.post(o.writes(), key, batch[:len(batch)-kept]); err != nil {
 			return err
 		}
 		if !last {
@@ -103,7 +108,7 @@ func (ch *channel) injectAt(o *operation, l lease) error {
 		if kept == 1 {
 			// The signal must follow the accumulates that are batched or spilled.
 			return p.Post(func() bool {
-				sent := p.Drained() && signaler.WriteSignal(l.key, batch[len(batch)-1], engine.SignalValue(ch.target.port, uint16(o.slot)))
+				sent := p.Drained() && signaler.WriteSignal(key, batch[len(batch)-1], engine.SignalValue(ch.target.port, uint16(o.slot)))
 				if sent {
 					s.unticketed, s.unconfirmed, ch.signalled = true, true, true
 				}

@@ -153,7 +153,7 @@ func (w *core) orderLock(target int) error {
 
 // acquire takes the lock of a target on this node.
 func (w *core) acquire(n *near, access rmasync.Access) error {
-	if n.control.Lock.TryFree(access, w.engine.Rank) {
+	if w.look(n); n.control.Lock.TryFree(access, w.engine.Rank) {
 		return nil
 	}
 	return w.queueForLock(n, access)

@@ -7,29 +7,29 @@ import (
 )
 
 // issueWithNIC handles the atomics and notifications of a NICAtomics window.
-func (ch *channel) issueWithNIC(o *operation) (done completion, err error) {
+func (ch *channel) issueWithNIC(o *operation) (err error) {
 	w, n := ch.window, ch.target.near
 	if o.atomic() && o.size > 0 {
-		if done, err = ch.postAtomics(o); err != nil || !o.notifies {
-			return done, err
+		if err = ch.postAtomics(o); err != nil || !o.notifies {
+			return err
 		}
-		o.size = 0
+		o.size, o.done = 0, completion{}
 	}
 	if err := ch.finish(&ch.atomics, true); err != nil {
-		return done, err
+		return err
 	}
 	switch {
 	case n != nil && n.mapped:
 		w.engine.Unlock()
 		defer w.engine.Lock()
-		return completion{}, w.apply(o, n, n.mem[o.offset:][:o.extent], 0)
+		return w.apply(o, n, n.mem[o.offset:][:o.extent], 0)
 	case o.size > 0 && ch.injects(o):
 		return ch.inject(o)
 	}
 	return ch.pack(o)
 }
 
-func (ch *channel) postAtomics(o *operation) (done completion, err error) {
+func (ch *channel) postAtomics(o *operation) (err error) {
 	s := &ch.atomics
 	if err = ch.awaitGrant(); err == nil {
 		err = ch.remote.settle()
@@ -38,7 +38,7 @@ func (ch *channel) postAtomics(o *operation) (done completion, err error) {
 		s.device, err = ch.peer.NIC()
 	}
 	if err != nil {
-		return done, err
+		return err
 	}
 	device, at := s.device.(transport.Atomics), 0
 	err = ch.peer.Post(func() bool {
@@ -63,7 +63,7 @@ func (ch *channel) postAtomics(o *operation) (done completion, err error) {
 		return true
 	})
 	if err != nil {
-		return done, err
+		return err
 	}
 	ch.countOneSided(o)
 	return ch.track(o, s)

@@ -36,6 +36,9 @@ type operation struct {
 	model *datatype.Type
 	// deferred says that the checking mode issues it, while its epoch closes.
 	deferred bool
+
+	// done is set when it is issued.
+	done completion
 }
 
 func (o *operation) writes() bool { return o.kind != stats.Get && o.op != datatype.NoOp }
@@ -262,12 +265,12 @@ type completion struct {
 }
 
 // start checks and issues an operation of any form.
-func (w *core) start(o *operation, e *element, disp int, attrs []Attr) (completion, error) {
+func (w *core) start(o *operation, e *element, disp int, attrs []Attr) error {
 	if uint(o.target) >= uint(len(w.targets)) {
-		return completion{}, w.checkRank(o.target)
+		return w.checkRank(o.target)
 	}
 	if err := w.prepare(o, e, disp, attrs); err != nil {
-		return completion{}, err
+		return err
 	}
 	if o.access == rmasync.Fenced {
 		w.epoch.Use()
@@ -278,7 +281,7 @@ func (w *core) start(o *operation, e *element, disp int, attrs []Attr) (completi
 	return w.issue(o)
 }
 
-func (w *core) issue(o *operation) (completion, error) {
+func (w *core) issue(o *operation) error {
 	if o.layout != nil {
 		w.stats.Segments.AddMany(o.layout.Segments(), o.size)
 	}
@@ -286,12 +289,12 @@ func (w *core) issue(o *operation) (completion, error) {
 	switch {
 	case w.config.NICAtomics && (o.atomic() || o.notifies):
 	case n != nil && n.mapped:
-		return completion{}, w.apply(o, n, n.mem[o.offset:][:o.extent], n.address+uint64(o.offset))
+		return w.apply(o, n, n.mem[o.offset:][:o.extent], n.address+uint64(o.offset))
 	case n == w.self:
-		return completion{}, w.applyAttached(o)
+		return w.applyAttached(o)
 	}
 	w.engine.Lock()
-	done, err := w.send(o)
+	err := w.send(o)
 	w.engine.Unlock()
-	return done, err
+	return err
 }

@@ -28,8 +28,12 @@ func (ch *channel) injects(o *operation) bool {
 		return true
 	}
 	// A one-sided request may first need a round trip that a message would not.
-	detour := ch.gated() || ch.remote.isUnsettled() || ch.window.config.Flavor == FlavorDynamic || o.notifies && o.reads()
+	detour := ch.gated() || ch.remote.isUnsettled() || o.notifies && o.reads()
 	if o.size <= maxBatched && (detour || ch.burst >= maxUnbatched) {
+		return false
+	}
+	// A lease is asked for once, so only a small operation need spare itself that.
+	if o.size <= maxBatched && ch.leaseOf(o) == nil {
 		return false
 	}
 	costs, size := &p.Limits.Costs, float64(o.size)

@@ -22,29 +22,29 @@ const (
 	// kindDefine carries the encoding of Layout, and kindForget drops it.
 	kindDefine
 	kindForget
-	// kindPin asks for the [lease] of Len attached bytes, which lasts until kindUnpin.
-	kindPin
-	kindUnpin
+	// kindLease asks for the [lease] of the region at Offset. kindReturn gives one back,
+	// past the gate and outside the numbering.
+	kindLease
+	kindReturn
 	// kindDelegate has the target make a part of the put or get that Op names.
 	kindDelegate
 	// kindInquire asks for the lock's word, past the gate and outside the numbering.
 	kindInquire
 )
 
-const (
-	// flagInline asks for a reply within frames, since it must be unpacked.
-	flagInline = engine.FlagUser << iota
-	// flagRefused marks a reply that says that Offset is not attached. It stands in
-	// for the reply to a request only if flagAnswers is set too.
-	flagRefused
-	flagAnswers
-	// flagLockWord marks the reply to kindInquire, which has the word in Offset.
-	flagLockWord
-)
+// flagInline asks for a reply within frames, since it must be unpacked.
+const flagInline = engine.FlagUser
 
-// A lease lets an origin reach attached memory one-sidedly.
-type lease struct {
-	address uint64
-	key     uint32
-	valid   uint32
-}
+// The Op of a reply. Only the first two answer a request.
+const (
+	replyData = iota
+	// A refusal says that Offset is not attached.
+	replyRefusal
+	// replyLateRefusal is of an operation that expects no reply.
+	replyLateRefusal
+	// replyLockWord has the word in Offset.
+	replyLockWord
+	replyLease
+	// replyRevoke asks for the return of the lease that starts at Offset.
+	replyRevoke
+)

@@ -163,8 +163,7 @@ func (w *core) complete() error {
 		}
 	}
 	w.engine.PushLocked()
-	// Only the target of a dynamic window knows whether the accesses were in range.
-	return cmp.Or(w.completeAll(level(w.config.Flavor == FlavorDynamic)), caught)
+	return cmp.Or(w.completeAll(level(w.inDoubt())), caught)
 }
 
 // completeAt tells a target that is not direct that the epoch is over. Locked.

@@ -25,14 +25,14 @@ var completed = new(Request)
 
 func (w *core) request(call string, o *operation, e *element, disp int, attrs []Attr) (*Request, error) {
 	o.awaited = true
-	done, err := w.start(o, e, disp, attrs)
+	err := w.start(o, e, disp, attrs)
 	switch {
 	case err != nil:
 		return nil, w.wrap(call, err)
-	case done == completion{}:
+	case o.done == completion{}:
 		return completed, nil
 	}
-	return &Request{w, done}, nil
+	return &Request{w, o.done}, nil
 }
 
 // Rput is [Win.Put] with a request.

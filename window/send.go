@@ -14,24 +14,24 @@ import (
 // returns. These functions need the engine locked, and may wait.
 
 // send issues o to a target whose memory is not mapped.
-func (w *core) send(o *operation) (completion, error) {
+func (w *core) send(o *operation) error {
 	if err := w.engine.Err(); err != nil {
-		return completion{}, err
+		return err
 	}
 	// The epoch may have closed while this goroutine queued for the lock.
 	if !o.deferred && w.epoch.Access(o.target) != o.access {
 		var err error
 		if o.access, err = w.epoch.Covering(o.target); err != nil {
-			return completion{}, err
+			return err
 		}
 		w.epoch.Use()
 	}
 	if o.size == 0 && !o.notifies {
-		return completion{}, nil
+		return nil
 	}
 	ch, err := w.channel(o.target)
 	if err != nil {
-		return completion{}, err
+		return err
 	}
 	ch.enter(o.access)
 	switch {
@@ -49,7 +49,7 @@ func (w *core) send(o *operation) (completion, error) {
 // burst returns the channel that size bytes at element disp may join, or nil.
 func (w *core) burst(target, disp, unit, size int) (ch *channel, offset uint64) {
 	high, offset := bits.Mul64(uint64(disp), uint64(unit))
-	if ch = w.targets[target].channel; ch != nil && ch.batching && high == 0 && offset < ch.limit && offset+uint64(size) <= ch.limit &&
+	if ch = w.targets[target].channel; ch != nil && ch.batching && high == 0 && ch.from <= offset && offset < ch.to && offset+uint64(size) <= ch.to &&
 		w.epoch.Access(target).Open() && !ch.gated() && w.alive() {
 		return ch, offset
 	}
@@ -91,16 +91,17 @@ func (w *core) getInBurst(to []byte, target, disp, unit int) (issued bool) {
 }
 
 // pack sends o by messages.
-func (ch *channel) pack(o *operation) (done completion, err error) {
+func (ch *channel) pack(o *operation) (err error) {
 	credited := true
 	if ch.gated() {
 		// What the gate may keep must be small, and must not rely on cached layouts.
 		if cost := 2*o.size + rmasync.MessageCost; o.layout == nil && o.size <= maxAheadSize && ch.ahead+cost <= rmasync.MaxAhead {
 			ch.ahead, credited = ch.ahead+cost, false
 		} else if err := ch.awaitAnswer(ch.ask(), stats.PSCW); err != nil {
-			return done, err
+			return err
 		}
 	}
+	ch.from, ch.to = ch.vouchFor(o)
 	h := engine.Header{
 		Kind: kindPut + engine.Kind(o.kind), Op: uint8(o.op), Elem: uint8(o.elem),
 		Port: ch.target.port, Reply: ch.port, Offset: uint64(o.offset),
@@ -111,7 +112,7 @@ func (ch *channel) pack(o *operation) (done completion, err error) {
 	var layout *sentLayout
 	if o.layout != nil {
 		if layout, err = ch.define(o.layout); err != nil {
-			return done, err
+			return err
 		}
 		h.Layout = layout.slot + 1
 	}
@@ -127,7 +128,7 @@ func (ch *channel) pack(o *operation) (done completion, err error) {
 		ch.doneWith(layout)
 	}
 	if err != nil {
-		return done, err
+		return err
 	}
 	ch.packed[o.kind].Add(o.size)
 	// If the epoch has closed meanwhile, the next must begin on the general path.
@@ -137,9 +138,9 @@ func (ch *channel) pack(o *operation) (done completion, err error) {
 		ch.peer.Push()
 	}
 	if o.reads() {
-		done.channel, done.answer = ch, ch.fetched
+		o.done.channel, o.done.answer = ch, ch.fetched
 	}
-	return done, nil
+	return nil
 }
 
 // maxAheadSize is the longest operation that is sent before its epoch is granted.

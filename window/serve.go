@@ -24,9 +24,11 @@ func (s *server) Serve(p *engine.Peer, m *engine.Message) error {
 	case m.Kind == kindDefine || m.Kind == kindForget:
 		// Layouts belong to the peer, not the window, so no gate may delay them.
 		return s.service.remote(p).received.update(m)
+	case m.Kind == kindReturn:
+		return s.regions.takeBack(p, m.Offset)
 	case m.Kind == kindInquire:
 		h, _ := p.Append(engine.KindReply, m.Reply, 0)
-		h.Flags, h.Offset = flagLockWord, s.self.control.Lock.Word.Load()
+		h.Op, h.Offset = replyLockWord, s.self.control.Lock.Word.Load()
 		return nil
 	case s.gate.Blocks(p):
 		return s.gate.SetAside(p, m)
@@ -50,10 +52,9 @@ func (s *server) Replay(p *engine.Peer, m *engine.Message) error {
 		return s.gate.Leave(p, rmasync.Access(m.Op))
 	case kindDelegate:
 		return s.help(p, m)
-	case kindPin:
-		return s.pin(p, m)
-	case kindUnpin:
-		return s.regions.unpin(m.Offset)
+	case kindLease:
+		s.grantLease(p, m)
+		return nil
 	}
 	return fmt.Errorf("unknown kind %d", m.Kind)
 }
@@ -98,8 +99,8 @@ func (s *server) span(offset, extent uint64) ([]byte, error) {
 
 func (s *server) refuse(p *engine.Peer, m *engine.Message) {
 	h, _ := p.Append(engine.KindReply, m.Reply, 0)
-	if h.Offset, h.Flags = m.Offset, flagRefused; m.Kind != kindPut && m.Kind != kindAccumulate {
-		h.Flags |= flagAnswers
+	if h.Offset, h.Op = m.Offset, replyRefusal; m.Kind == kindPut || m.Kind == kindAccumulate {
+		h.Op = replyLateRefusal
 	}
 }
 
@@ -179,7 +180,7 @@ func (s *server) accumulate(p *engine.Peer, m *engine.Message, target pack.Buffe
 	if m.Kind != kindAccumulate {
 		_, old = p.Append(engine.KindReply, m.Reply, n)
 	}
-	held := stripesOf(target, memory.Address(target.Mem), at, n)
+	held := stripesOf(&target, memory.Address(target.Mem), at, n)
 	if s.self.stripes.Lock(held, s.engine, true) != nil {
 		return nil // the job has failed already
 	}

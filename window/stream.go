@@ -23,16 +23,18 @@ func (s *stream) cover(p *engine.Peer, visible bool) error {
 	if visible = visible && s.unconfirmed; !visible && !s.unticketed {
 		return nil
 	}
-	return p.Post(func() bool {
-		ticket, ok := s.device.Flush(visible)
-		if ok {
-			if s.reading {
-				s.readTicket = ticket
-			}
-			s.ticket, s.unticketed, s.reading, s.unconfirmed = ticket, false, false, s.unconfirmed && !visible
+	return p.Post(func() bool { return s.tryCover(visible) })
+}
+
+func (s *stream) tryCover(visible bool) bool {
+	ticket, ok := s.device.Flush(visible)
+	if ok {
+		if s.reading {
+			s.readTicket = ticket
 		}
-		return ok
-	})
+		s.ticket, s.unticketed, s.reading, s.unconfirmed = ticket, false, false, s.unconfirmed && !visible
+	}
+	return ok
 }
 
 // finish waits until the stream's requests are locally complete or visible.

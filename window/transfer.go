@@ -57,7 +57,7 @@ func (w *core) put(e *element, from []byte, target, disp int, attrs []Attr) erro
 	}
 	o := operation{kind: stats.Put, target: target}
 	o.source.Mem = from
-	_, err := w.start(&o, e, disp, attrs)
+	err := w.start(&o, e, disp, attrs)
 	return w.failed("Put", err)
 }
 
@@ -67,7 +67,7 @@ func (w *core) get(e *element, to []byte, target, disp int, attrs []Attr) error 
 	}
 	o := operation{kind: stats.Get, target: target}
 	o.result.Mem = to
-	_, err := w.start(&o, e, disp, attrs)
+	err := w.start(&o, e, disp, attrs)
 	return w.failed("Get", err)
 }
 
@@ -83,7 +83,7 @@ func (w *Win[T]) PutNotify(src []T, target, disp, slot int, attrs ...Attr) error
 	}
 	o := operation{kind: stats.Put, target: target}
 	o.source.Mem, o.slot, o.notifies = from, slot, true
-	_, err := w.start(&o, &w.element, disp, attrs)
+	err := w.start(&o, &w.element, disp, attrs)
 	return w.failed("PutNotify", err)
 }
 
@@ -128,7 +128,7 @@ func (w *Win[T]) GetAccumulate(src, result []T, target, disp int, op datatype.Op
 func (w *core) accumulate(e *element, kind stats.Op, from, to []byte, target, disp int, op datatype.Op, attrs []Attr) error {
 	o := operation{kind: kind, op: op, target: target}
 	o.source.Mem, o.result.Mem = from, to
-	_, err := w.start(&o, e, disp, attrs)
+	err := w.start(&o, e, disp, attrs)
 	if kind == stats.Accumulate {
 		return w.failed("Accumulate", err)
 	}

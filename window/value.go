@@ -35,6 +35,7 @@ func (w *Win[T]) PutValue(v T, target, disp int, attrs ...Attr) error {
 func (w *Win[T]) GetValue(target, disp int, attrs ...Attr) (v T, err error) {
 	to := memory.BytesOf(&v)
 	if n := w.reach(target); len(attrs) == 0 && w.allows(n, disp, len(to), len(to)) && w.alive() {
+		w.look(n)
 		copy(to, memory.Within(n.mem, disp*len(to), len(to)))
 		if h := &n.counters[stats.Get]; !h.TryAdd(len(to)) {
 			h.Add(len(to))
@@ -50,6 +51,7 @@ func (w *Win[T]) GetValue(target, disp int, attrs ...Attr) (v T, err error) {
 func (w *Win[T]) FetchAndOp(v T, target, disp int, op datatype.Op, attrs ...Attr) (old T, err error) {
 	from, to := memory.BytesOf(&v), memory.BytesOf(&old)
 	if n := w.reach(target); len(attrs) == 0 && w.applies(op) && w.allows(n, disp, len(to), len(to)) && w.alive() {
+		w.look(n)
 		if stripe := n.tryLock(disp*len(to), len(to)); stripe != nil {
 			n.markWritten()
 			element := memory.Within(n.mem, disp*len(to), len(to))
@@ -72,6 +74,7 @@ func (w *Win[T]) FetchAndOp(v T, target, disp int, op datatype.Op, attrs ...Attr
 func (w *Win[T]) CompareAndSwap(compare, swap T, target, disp int, attrs ...Attr) (old T, err error) {
 	to := memory.BytesOf(&old)
 	if n := w.reach(target); len(attrs) == 0 && w.scalar && w.allows(n, disp, len(to), len(to)) && w.alive() {
+		w.look(n)
 		if stripe := n.tryLock(disp*len(to), len(to)); stripe != nil {
 			n.markWritten()
 			element := memory.Within(n.mem, disp*len(to), len(to))
@@ -115,9 +118,9 @@ func (w *core) byValue(name string, e *element, call valueCall, source, result [
 	fetched := o.result.Mem
 	copy(o.source.Mem, source)
 	clear(fetched)
-	done, err := w.start(&o, e, call.disp, attrs)
+	err := w.start(&o, e, call.disp, attrs)
 	if err == nil && o.awaited {
-		if err = w.await(context.Background(), done); err == nil && o.target != NoRank {
+		if err = w.await(context.Background(), o.done); err == nil && o.target != NoRank {
 			err = w.engine.Err()
 		}
 	}
@@ -130,3 +133,20 @@ func (w *core) byValue(name string, e *element, call valueCall, source, result [
 }
 
 func (w *core) alive() bool { return w.engine.Err() == nil }
+
+// look precedes a call that a program may repeat until a peer changes n's memory or
+// lock. If that takes a message, the loop must not keep it from being served.
+func (w *core) look(n *near) {
+	if n.watched {
+		w.assistNowAndThen()
+	}
+}
+
+//go:noinline
+func (w *core) assistNowAndThen() {
+	const every = 16
+	calls := w.calls.Load() + 1
+	if memory.StoreRelease(&w.calls, calls); calls%every == 0 {
+		w.engine.Assist()
+	}
+}

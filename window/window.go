@@ -92,6 +92,7 @@ type core struct {
 	self    *near
 	// allDirect says that no operation is ever left incomplete.
 	allDirect bool
+	calls     atomic.Uint32 // on a watched target; a lost count is harmless
 	// anyFar says that some target's control words cannot be mapped.
 	anyFar bool
 
@@ -157,6 +158,8 @@ type near struct {
 	// nothing to make visible.
 	written atomic.Uint32
 	rank    int
+	// watched says that this is the rank itself, and that peers send it messages.
+	watched bool
 	mapped  bool   // mem is the target's memory
 	starts  uint64 // epochs that this rank has started on it
 }

@@ -445,6 +445,17 @@ func (e *Engine) Breathe() {
 	}
 }
 
+// Assist polls once, for a caller that may be spinning on its own memory while peers
+// wait to be served. It takes the lock.
+func (e *Engine) Assist() {
+	e.Lock()
+	if e.pushAll(); e.poll() {
+		e.touch()
+		e.Stir()
+	}
+	e.Unlock()
+}
+
 // Progress sends what is batched and polls once, for callers that test rather
 // than wait. It takes the lock.
 func (e *Engine) Progress() {

@@ -15,7 +15,8 @@ import (
 )
 
 // A process keeps all that it shares in one sparse memfd: its door, a slab of
-// control words, a ring from each rank, and then its allocations. Neighbours
+// control words, a slab of small windows, a ring from each rank, and then its larger
+// allocations. Neighbours
 // open that file and its bell, a pipe, through /proc, which the kernel allows
 // only to the same user. A handle is an offset in the file.
 type process struct {
@@ -24,11 +25,14 @@ type process struct {
 	card        card
 	file        int
 	pipe        [2]int
-	front       []byte // door and slab
+	front       []byte // door and slabs
 
-	mu   sync.Mutex
-	slab slab
-	end  int64 // of the file; offsets are not reused
+	mu           sync.Mutex
+	words, pages slab
+	// idle has the lengths, by offset, of freed windows whose pages are kept for the next.
+	idle      map[int]int
+	idleBytes int
+	end       int64 // of the file; offsets are not reused
 }
 
 // A card is a process's address.
@@ -41,11 +45,13 @@ type card struct {
 
 const (
 	tokenOffset = 64
-	slabSize    = 256 << 20
+	slabSize    = 64 << 20
+	maxSmall    = 1 << 20
+	maxIdle     = 4 << 20
 )
 
 func slabOffset(ranks int) int { return memory.RoundUp(doorSize(ranks), memory.PageSize) }
-func frontSize(ranks int) int  { return slabOffset(ranks) + slabSize }
+func frontSize(ranks int) int  { return slabOffset(ranks) + 2*slabSize }
 func ringSize() int            { return memory.RoundUp(memory.SizeOf[ring](), memory.PageSize) }
 
 func ringOffset(ranks, from int) int64 { return int64(frontSize(ranks) + from*ringSize()) }
@@ -80,7 +86,8 @@ func (p *process) create() (err error) {
 	if p.front, err = mapFile(p.file, 0, frontSize(p.cfg.Size), 0); err != nil {
 		return err
 	}
-	p.slab = slab{next: slabOffset(p.cfg.Size), end: len(p.front)}
+	p.words = slab{next: slabOffset(p.cfg.Size), end: len(p.front) - slabSize}
+	p.pages, p.idle = slab{next: p.words.end, end: len(p.front)}, map[int]int{}
 	token := p.front[tokenOffset:][:8]
 	_, _ = rand.Read(token) // documented never to fail
 	p.card = card{uint32(os.Getpid()), uint32(p.file), uint32(p.pipe[0]), *memory.As[uint64](token), memory.Address(token)}
@@ -101,10 +108,24 @@ func (p *process) Allocate(n int, use transport.Use) ([]byte, transport.Handle, 
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if use == transport.Internal {
-		if at, ok := p.slab.take(n); ok {
+		if at, ok := p.words.take(n); ok {
 			mem := p.front[at : at+n : at+n]
 			clear(mem)
 			return mem, transport.Handle(at), nil
+		}
+	}
+	if span := memory.RoundUp(n, memory.PageSize); n <= maxSmall {
+		if at, ok := p.pages.take(span); ok {
+			clear(p.front[at:][:p.idle[at]])
+			p.idleBytes -= p.idle[at]
+			delete(p.idle, at)
+			// Only the program's view needs an address of its own.
+			mem, err := memory.Map(p.file, int64(at), n)
+			if err != nil {
+				err = errors.Join(err, p.punch(at, 1<<sizeClass(span)))
+				p.pages.give(at, span)
+			}
+			return mem, transport.Handle(at), err
 		}
 	}
 	at, end := p.end, p.end+int64(memory.RoundUp(n, memory.PageSize))
@@ -121,16 +142,28 @@ func (*process) Adopt([]byte) transport.Handle { return 0 }
 func (p *process) Free(mem []byte, h transport.Handle) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if int(h) < frontSize(p.cfg.Size) {
-		p.slab.give(int(h), len(mem))
+	at, span := int(h), memory.RoundUp(len(mem), memory.PageSize)
+	if at < p.words.end {
+		p.words.give(at, len(mem))
 		return nil
 	}
-	err := memory.Retire(mem)
-	if err != nil || p.file < 0 {
+	if err := memory.Retire(mem); err != nil || p.file < 0 {
 		return err
 	}
-	const punch = unix.FALLOC_FL_PUNCH_HOLE | unix.FALLOC_FL_KEEP_SIZE
-	return os.NewSyscallError("fallocate", unix.Fallocate(p.file, punch, int64(h), int64(memory.RoundUp(len(mem), memory.PageSize))))
+	if at < p.pages.end {
+		p.pages.give(at, span)
+		if p.idleBytes+span <= maxIdle {
+			p.idle[at], p.idleBytes = span, p.idleBytes+span
+			return nil
+		}
+		span = 1 << sizeClass(span) // an earlier use may have been longer
+	}
+	return p.punch(at, span)
+}
+
+// punch gives pages back to the system. They read as zeros afterwards.
+func (p *process) punch(at, n int) error {
+	return os.NewSyscallError("fallocate", unix.Fallocate(p.file, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, int64(at), int64(n)))
 }
 
 func (*process) start(transport.Sink) {}
@@ -223,7 +256,7 @@ const maxPrefault = 16 << 20
 
 func (s *sibling) Map(h transport.Handle, n int, use transport.Use) ([]byte, func() error, error) {
 	at := int(h)
-	if at+n <= len(s.front) {
+	if at+n <= len(s.front) && use == transport.Internal {
 		return s.front[at : at+n : at+n], nil, nil
 	}
 	skip := at % memory.PageSize
