@@ -24,7 +24,7 @@ const (
 // hasHelp reports whether the target can take a share of a put or get.
 func (ch *channel) hasHelp(o *operation) bool {
 	link := ch.peer.Shared
-	return link != nil && o.layout == nil && o.local().Type == nil && !o.byValue && !ch.window.engine.Crowded && link.CanReachBack() && !link.Busy()
+	return link != nil && o.layout == nil && o.local().Type == nil && !o.byValue && !ch.window.engine.Crowded() && link.CanReachBack() && !link.Busy()
 }
 
 // delegates reports whether the target should copy all of o.

@@ -22,7 +22,8 @@ import (
 // sleeps until one has work. It never spins.
 
 const (
-	tick = time.Millisecond
+	tick         = time.Millisecond
+	ticksPerCore = 4 // in one tick's time, at most about
 	// While ticking, the transports are armed this often to find dead peers.
 	ticksPerCheck = 50
 	// maxServed bounds the polls in one hold of the lock.
@@ -122,7 +123,7 @@ func (s *sleeper) sleep() error {
 
 func poll(fds []unix.PollFd, timeout int) error {
 	for {
-		if _, err := unix.Poll(fds, timeout); !errors.Is(err, unix.EINTR) {
+		if err := pollOnce(fds, timeout); !errors.Is(err, unix.EINTR) {
 			return os.NewSyscallError("poll", err)
 		}
 	}
@@ -130,11 +131,14 @@ func poll(fds []unix.PollFd, timeout int) error {
 
 func (e *Engine) serveInBackground() {
 	s := &e.sleeper
-	ticker := time.NewTimer(tick)
+	// Many ranks to a core would otherwise leave it time for little but their ticks.
+	slowdown := max(e.RanksPerCore/ticksPerCore, 1)
+	period, checkEvery := time.Duration(slowdown)*tick, max(ticksPerCheck/slowdown, 1)
+	ticker := time.NewTimer(period)
 	defer close(e.served)
 	defer ticker.Stop()
 	for ticks := 1; ; ticks++ {
-		check := ticks%ticksPerCheck == 0
+		check := ticks%checkEvery == 0
 		if s.woken.Swap(false) || check || e.waiting.polling.Load() == 0 {
 			e.Lock()
 			if e.stopped {
@@ -147,7 +151,7 @@ func (e *Engine) serveInBackground() {
 				continue
 			}
 		}
-		ticker.Reset(tick)
+		ticker.Reset(period)
 		select {
 		case <-ticker.C:
 		case <-s.signal:
@@ -166,15 +170,13 @@ func (e *Engine) serveOnce(check bool) (listened bool) {
 	waiters := len(w.parked)
 	e.review(served > 0)
 	// Where one request came more will, and a waiter serves them sooner.
-	if served > 0 && waiters > 0 && len(w.parked) == waiters && w.polling.Load() == 0 && !e.Crowded {
+	if served > 0 && waiters > 0 && len(w.parked) == waiters && w.polling.Load() == 0 && !e.Crowded() {
 		w.recall()
 		s.called = true
 	}
 	ticking := s.called || w.polling.Load() != 0
 	s.called = false
-	if served == maxServed || w.woke && !ticking {
-		// A goroutine that was woken must not be left behind a P in a system call.
-		w.woke = false
+	if served == maxServed {
 		e.Unlock()
 		runtime.Gosched()
 		e.Lock()
@@ -199,11 +201,11 @@ func (e *Engine) listen(maySleep bool) {
 		s.fdsEnd[i], maySleep = len(s.fds), maySleep && idle
 	}
 	// A word that changed before the transports were armed brings no nudge.
-	w.woke = false
 	e.review(false)
+	w.woke = false // this goroutine is about to give up its P
 
 	var err error
-	if maySleep && !w.woke {
+	if maySleep {
 		s.listening = true
 		e.Unlock()
 		err = s.sleep()

@@ -33,10 +33,10 @@ type Config struct {
 	Node int
 	// InProcess says that the ranks are goroutines, and keeps memory on the Go heap.
 	InProcess bool
-	// Crowded says that ranks outnumber the cores that they share.
-	Crowded  bool
-	Settings *settings.Settings
-	Stats    *stats.Rank
+	// RanksPerCore counts, rounded up, the ranks that share this one's cores.
+	RanksPerCore int
+	Settings     *settings.Settings
+	Stats        *stats.Rank
 	// Warn shows a line to the user.
 	Warn func(line string)
 }
@@ -112,6 +112,9 @@ func New(cfg Config) (*Engine, error) {
 	go e.serveInBackground()
 	return e, nil
 }
+
+// Crowded reports whether ranks outnumber the cores that they share.
+func (e *Engine) Crowded() bool { return e.RanksPerCore > 1 }
 
 // Context is cancelled when the job fails or the engine closes.
 func (e *Engine) Context() context.Context { return e.ctx }

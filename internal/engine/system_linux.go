@@ -1,9 +1,48 @@
 package engine
 
-import "golang.org/x/sys/unix"
+import (
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
 
 // yieldCore lets another thread have this core. sched_yield cannot fail.
 func yieldCore() { unix.RawSyscallNoError(unix.SYS_SCHED_YIELD, 0, 0, 0) }
 
 // populate gives mem its pages in one call, on kernels that know how.
 func populate(mem []byte) bool { return unix.Madvise(mem, unix.MADV_POPULATE_WRITE) == nil }
+
+// pollOnce is poll(2) of at least one descriptor, for a timeout of 0 or -1.
+func pollOnce(fds []unix.PollFd, timeout int) error {
+	if timeout == 0 {
+		_, err := unix.Poll(fds, 0)
+		return err
+	}
+	if errno := pollBlocking(&fds[0], len(fds)); errno != 0 {
+		return errno
+	}
+	return nil
+}
+
+// pollBlocking gives up its P at once. An ordinary system call keeps it for up to
+// 10 ms, along with any goroutine that was just woken, and meanwhile the runtime's
+// monitor thread wakes every few microseconds. fds is on the heap.
+//
+//go:nosplit
+//go:norace
+//go:nocheckptr
+func pollBlocking(fds *unix.PollFd, n int) syscall.Errno {
+	entersyscallblock()
+	_, _, errno := syscall.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(fds)), uintptr(n), 0, 0, 0, 0)
+	exitsyscall()
+	return errno
+}
+
+// The runtime keeps these two for outside use (go.dev/issue/67401).
+
+//go:linkname entersyscallblock runtime.entersyscallblock
+func entersyscallblock()
+
+//go:linkname exitsyscall runtime.exitsyscall
+func exitsyscall()

@@ -154,6 +154,8 @@ const (
 const (
 	// eagerPolls is how many polls in vain come before the first yield.
 	eagerPolls = 256
+	// minYields is how often a waiter yields before it parks, however long that takes.
+	minYields = 2
 	// clockPolls is how many polls come between looks at the clock and context.
 	clockPolls = 64
 	// One wait in sampleEvery times its first clockPolls polls for all of them.
@@ -240,7 +242,7 @@ func (e *Engine) block(w *waiter, clock *stopwatch, done func() bool, what func(
 }
 
 func (e *Engine) patience() time.Duration {
-	if e.Crowded {
+	if e.Crowded() {
 		return crowdedPatience
 	}
 	return fullPatience
@@ -274,13 +276,13 @@ func (e *Engine) spin(w *waiter, clock *stopwatch, patience time.Duration, done 
 		if idle++; active {
 			idle, idleSince, patience = 0, 0, e.patience()
 		}
-		yields := idle > eagerPolls || e.Crowded && !active
+		yields := idle > eagerPolls || e.Crowded() && !active
 		if polls%clockPolls == 0 || yields {
 			t := e.readClock(w, clock, what)
 			if idleSince == 0 {
 				idleSince = t
 			}
-			if t-idleSince > patience || e.interruption(w) != nil {
+			if t-idleSince > patience && idle > minYields || e.interruption(w) != nil {
 				return false
 			}
 		}
@@ -306,7 +308,7 @@ func (e *Engine) yield(core bool) {
 
 // Pause is for loops that poll outside the engine, and have tried this often.
 func (e *Engine) Pause(tries int) {
-	if e.Crowded || tries > eagerPolls {
+	if e.Crowded() || tries > eagerPolls {
 		runtime.Gosched()
 		yieldCore()
 	}
@@ -467,7 +469,7 @@ func (e *Engine) Progress() {
 		e.Stir()
 	}
 	e.Unlock()
-	if !active && (e.Crowded || e.InProcess) {
+	if !active && (e.Crowded() || e.InProcess) {
 		e.Pause(0)
 	}
 }

@@ -83,7 +83,7 @@ func Join(launcher bootstrap.Launcher, opts Options) (*Rank, error) {
 		return nil, err
 	}
 	cfg := engine.Config{
-		Rank: launcher.Rank(), Node: place.nodes[launcher.Rank()], InProcess: opts.Hub != nil, Crowded: place.crowded,
+		Rank: launcher.Rank(), Node: place.nodes[launcher.Rank()], InProcess: opts.Hub != nil, RanksPerCore: place.ranksPerCore,
 		Settings: s, Stats: stats.NewRank(launcher.Rank()), Warn: opts.warn,
 	}
 	if err := connect(launcher, place, &opts, &cfg); err != nil {

@@ -32,12 +32,12 @@ const protocolVersion = 1
 
 // A place is what a rank knows of the job's layout.
 type place struct {
-	nodes    []int // for each rank, the first rank of its node
-	oneNode  bool
-	oneHost  bool
-	hostRank int
-	crowded  bool
-	secret   [32]byte
+	nodes        []int // for each rank, the first rank of its node
+	oneNode      bool
+	oneHost      bool
+	hostRank     int
+	ranksPerCore int
+	secret       [32]byte
 }
 
 func digest(parts ...string) uint64 {
@@ -104,6 +104,6 @@ func locate(launcher bootstrap.Launcher, s *settings.Settings, opts *Options, lo
 	if opts.Hub != nil {
 		cores = min(cores, runtime.GOMAXPROCS(0))
 	}
-	p.crowded = sharingCores > cores
+	p.ranksPerCore = (sharingCores + cores - 1) / cores
 	return p, nil
 }

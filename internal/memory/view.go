@@ -6,20 +6,20 @@ import "unsafe"
 
 // SizeOf is the size of a T in bytes.
 func SizeOf[T any]() int {
-	var v T
-	return int(unsafe.Sizeof(v))
+	var v *T
+	return int(unsafe.Sizeof(*v))
 }
 
 // AlignOf is the alignment of a T in bytes.
 func AlignOf[T any]() int {
-	var v T
-	return int(unsafe.Alignof(v))
+	var v *T
+	return int(unsafe.Alignof(*v))
 }
 
 // Bytes returns the memory of s. T must hold no pointers.
 func Bytes[T any](s []T) []byte {
-	var v T
-	return slice(unsafe.Pointer(unsafe.SliceData(s)), len(s)*int(unsafe.Sizeof(v)))
+	var v *T
+	return slice(unsafe.Pointer(unsafe.SliceData(s)), len(s)*int(unsafe.Sizeof(*v)))
 }
 
 // slice is unsafe.Slice without its overflow checks, which show in an 8-byte put.
@@ -45,8 +45,8 @@ func Slice[T any](b []byte) []T {
 
 // As returns the T at the start of b, which must be aligned for it.
 func As[T any](b []byte) *T {
-	var v T
-	_ = b[unsafe.Sizeof(v)-1]
+	var v *T
+	_ = b[unsafe.Sizeof(*v)-1]
 	return (*T)(unsafe.Pointer(unsafe.SliceData(b)))
 }
 

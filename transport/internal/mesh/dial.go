@@ -88,7 +88,8 @@ func (m *Mesh) call(patience context.Context, p *peer, addr netip.AddrPort, answ
 		return controlRaw(raw, func(fd int) error { return limitConnect(fd, m.cfg.PeerTimeout) })
 	}}
 	for redials := 0; ; redials++ {
-		conn, err := dialer.DialTCP(patience, "tcp", netip.AddrPort{}, addr)
+		// DialTCP would bind first, and so use up a local port for each connection.
+		conn, err := dialer.DialContext(patience, "tcp", addr.String())
 		if err != nil {
 			return limits.Explain(err)
 		}
@@ -96,7 +97,7 @@ func (m *Mesh) call(patience context.Context, p *peer, addr netip.AddrPort, answ
 		case answered <- struct{}{}:
 		default:
 		}
-		if err = m.greet(p, conn); err == nil {
+		if err = m.greet(p, conn.(*net.TCPConn)); err == nil {
 			return nil
 		}
 		if !hungUp(err) || redials == maxRedials {
