@@ -10,6 +10,9 @@ import (
 // locked, and may wait.
 
 func (ch *channel) inject(o *operation) (err error) {
+	if o.size >= minBreathing {
+		ch.window.engine.Breathe()
+	}
 	if err = ch.awaitGrant(); err == nil {
 		err = ch.remote.settle()
 	}

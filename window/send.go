@@ -143,6 +143,9 @@ func (ch *channel) pack(o *operation) (err error) {
 	return nil
 }
 
+// minBreathing is the size from which an operation can afford a look at the clock.
+const minBreathing = 4 << 10
+
 // maxAheadSize is the longest operation that is sent before its epoch is granted.
 const maxAheadSize = 2 << 10
 
@@ -189,6 +192,9 @@ func (ch *channel) sendParts(o *operation, h *engine.Header, credited bool) erro
 		h.Flags |= flagInline
 	}
 	for at := 0; at < o.size; {
+		if o.size >= minBreathing {
+			ch.window.engine.Breathe()
+		}
 		part, rest := engine.Part{At: uint64(at), Total: uint64(o.size)}, o.size-at
 		if o.kind == stats.Put && o.layout == nil && o.source.Type == nil {
 			if err := p.RoomToCarry(rest); err != nil {

@@ -1,13 +1,7 @@
 package engine
 
 import (
-	"errors"
-	"os"
 	"runtime"
-	"slices"
-	"sync"
-	"sync/atomic"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -17,151 +11,105 @@ import (
 )
 
 // The background goroutine has two states. While callers use the engine it only
-// ticks, sending stale batches and serving what they left, so that arrivals wake
-// no thread. After a tick without callers it listens: it arms the transports and
-// sleeps until one has work. It never spins.
+// ticks, sending stale batches and serving what they left, so that arrivals wake no
+// thread. Callers that poll do all that a tick would, and put it off. After a tick
+// without callers it listens: it arms the transports and sleeps until one has work.
+// It never spins.
 
 const (
-	tick         = time.Millisecond
-	ticksPerCore = 4 // in one tick's time, at most about
+	tick = time.Millisecond
+	// With more ranks to a core than this, ticks slow down in proportion.
+	ranksPerTick = 4
 	// While ticking, the transports are armed this often to find dead peers.
-	ticksPerCheck = 50
+	checkEvery = 50 * time.Millisecond
+	maxSkipped = 4
 	// maxServed bounds the polls in one hold of the lock.
 	maxServed = 64
 )
 
-// A sleeper is how the background goroutine sleeps and is woken.
-type sleeper struct {
+// background is the state of the background goroutine, under the engine's lock.
+type background struct {
 	called    bool // since the last tick
 	listening bool
-	fds       []unix.PollFd
-	fdsEnd    [stats.Transports]int // of each open transport's entries
+	period    time.Duration
+	// When the transports were last armed, and the tick was last put off.
+	checked, postponed time.Duration
 
-	woken  atomic.Bool
-	signal chan struct{}
-
-	mu       sync.Mutex
-	inKernel bool
-	pipe     [2]int
-}
-
-func (s *sleeper) init() error {
-	s.signal, s.pipe = make(chan struct{}, 1), [2]int{-1, -1}
-	syscall.ForkLock.RLock()
-	defer syscall.ForkLock.RUnlock()
-	var pipe [2]int
-	if err := unix.Pipe(pipe[:]); err != nil {
-		return os.NewSyscallError("pipe", err)
-	}
-	s.pipe = pipe
-	unix.CloseOnExec(pipe[0])
-	unix.CloseOnExec(pipe[1])
-	return nil
-}
-
-func (s *sleeper) close() error {
-	if s.pipe[0] < 0 {
-		return nil
-	}
-	return errors.Join(unix.Close(s.pipe[0]), unix.Close(s.pipe[1]))
-}
-
-// wake ends the current sleep, or else the next. It needs no lock.
-func (s *sleeper) wake() {
-	if s.woken.Swap(true) {
-		return
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.inKernel {
-		s.inKernel = false
-		_, _ = unix.Write(s.pipe[1], []byte{0}) // the pipe is empty and open
-		return
-	}
-	select {
-	case s.signal <- struct{}{}:
-	default:
-	}
+	fds    []unix.PollFd
+	fdsEnd [stats.Transports]int // of each open transport's entries
 }
 
 // handOver says that no caller polls any more.
-func (s *sleeper) handOver() {
-	s.called = false
-	s.wake()
+func (e *Engine) handOver() {
+	e.background.called = false
+	e.sleeper.wake()
 }
 
 // touch records that a caller is using the engine.
 func (e *Engine) touch() {
-	s := &e.sleeper
-	s.called = true
-	if s.listening {
-		s.listening = false
-		s.wake()
+	b := &e.background
+	b.called = true
+	if b.listening {
+		b.listening = false
+		e.sleeper.wake()
 	}
 }
 
-func (s *sleeper) sleep() error {
-	s.mu.Lock()
-	// Ranks of one process wake each other without descriptors or threads.
-	s.inKernel = len(s.signal) == 0 && slices.ContainsFunc(s.fds, func(fd unix.PollFd) bool { return fd.Fd >= 0 })
-	inKernel := s.inKernel
-	s.mu.Unlock()
-	if !inKernel {
-		<-s.signal
-		return nil
+// postponeTick is for a caller that polls, at time t.
+func (e *Engine) postponeTick(t time.Duration) {
+	// The runtime takes the P of a goroutine that it finds in a cgo or system call after
+	// 10 ms without rescheduling, and its monitor then wakes every 20 µs for a while.
+	const rescheduleEvery = 7 * time.Millisecond
+	if w := &e.waiting; t-w.rescheduled > rescheduleEvery {
+		w.rescheduled, w.woke = t, true
 	}
-	s.fds = append(s.fds, unix.PollFd{Fd: int32(s.pipe[0]), Events: unix.POLLIN})
-	err := poll(s.fds, -1)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !s.inKernel {
-		_, _ = unix.Read(s.pipe[0], make([]byte, 1)) // wake wrote it
-	}
-	s.inKernel = false
-	return err
-}
-
-func poll(fds []unix.PollFd, timeout int) error {
-	for {
-		if err := pollOnce(fds, timeout); !errors.Is(err, unix.EINTR) {
-			return os.NewSyscallError("poll", err)
+	if b := &e.background; e.tickIsDue(t) {
+		if b.postponed = t; t-b.checked < checkEvery && !e.InProcess && !e.stopped {
+			e.sleeper.postpone(b.period * 5 / 4)
 		}
 	}
 }
 
+func (e *Engine) tickIsDue(t time.Duration) bool {
+	return t-e.background.postponed > e.background.period*3/4
+}
+
 func (e *Engine) serveInBackground() {
-	s := &e.sleeper
-	// Many ranks to a core would otherwise leave it time for little but their ticks.
-	slowdown := max(e.RanksPerCore/ticksPerCore, 1)
-	period, checkEvery := time.Duration(slowdown)*tick, max(ticksPerCheck/slowdown, 1)
-	ticker := time.NewTimer(period)
 	defer close(e.served)
-	defer ticker.Stop()
-	for ticks := 1; ; ticks++ {
-		check := ticks%checkEvery == 0
-		if s.woken.Swap(false) || check || e.waiting.polling.Load() == 0 {
+	if !e.InProcess {
+		// The kernel lets a thread preempt a computation only if it has run little itself.
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+	}
+	for checked, skipped := now(), 0; ; {
+		check := now()-checked >= checkEvery
+		// Taking the lock from a caller costs several switches of thread. One that polls
+		// does the tick's work, and one that only sends can be left alone for a while.
+		due := e.sleeper.woken.Swap(false) || check || skipped >= maxSkipped && e.waiting.polling.Load() == 0
+		if skipped++; due || e.held.Load() == 0 && e.waiting.polling.Load() == 0 {
+			skipped = 0
 			e.Lock()
 			if e.stopped {
 				e.Unlock()
 				return
 			}
 			listened := e.serveOnce(check)
+			checked = e.background.checked
 			e.Unlock()
 			if listened {
+				skipped = maxSkipped
 				continue
 			}
 		}
-		ticker.Reset(period)
-		select {
-		case <-ticker.C:
-		case <-s.signal:
+		if err := e.sleeper.nap(e.background.period); err != nil {
+			e.Fail(err)
 		}
 	}
 }
 
 // serveOnce does what is pending, and then listens unless callers are active.
 func (e *Engine) serveOnce(check bool) (listened bool) {
-	s, w := &e.sleeper, &e.waiting
+	b, w := &e.background, &e.waiting
 	e.pushAll()
 	served := 0
 	for served < maxServed && e.poll() {
@@ -172,10 +120,10 @@ func (e *Engine) serveOnce(check bool) (listened bool) {
 	// Where one request came more will, and a waiter serves them sooner.
 	if served > 0 && waiters > 0 && len(w.parked) == waiters && w.polling.Load() == 0 && !e.Crowded() {
 		w.recall()
-		s.called = true
+		b.called = true
 	}
-	ticking := s.called || w.polling.Load() != 0
-	s.called = false
+	ticking := b.called || w.polling.Load() != 0
+	b.called = false
 	if served == maxServed {
 		e.Unlock()
 		runtime.Gosched()
@@ -190,15 +138,15 @@ func (e *Engine) serveOnce(check bool) (listened bool) {
 
 // listen arms the transports, sleeps if it may, and disarms them.
 func (e *Engine) listen(maySleep bool) {
-	s, w := &e.sleeper, &e.waiting
+	b, w := &e.background, &e.waiting
 	if e.sharer != nil {
 		e.sharer.Watch(len(w.parked)+len(w.watchers) > 0)
 	}
-	s.fds = s.fds[:0]
+	b.fds = b.fds[:0]
 	for i, t := range e.open {
 		var idle bool
-		s.fds, idle = t.Arm(s.fds)
-		s.fdsEnd[i], maySleep = len(s.fds), maySleep && idle
+		b.fds, idle = t.Arm(b.fds)
+		b.fdsEnd[i], maySleep = len(b.fds), maySleep && idle
 	}
 	// A word that changed before the transports were armed brings no nudge.
 	e.review(false)
@@ -206,20 +154,20 @@ func (e *Engine) listen(maySleep bool) {
 
 	var err error
 	if maySleep {
-		s.listening = true
+		b.listening = true
 		e.Unlock()
-		err = s.sleep()
+		b.fds, err = e.sleeper.sleep(b.fds)
 		e.Lock()
-		s.listening = false
-	} else if len(s.fds) > 0 {
-		err = poll(s.fds, 0)
+		b.listening = false
+	} else if len(b.fds) > 0 {
+		err = poll(b.fds, 0)
 	}
 
-	e.polling = true
+	e.polling, b.checked = true, now()
 	start := 0
 	for i, t := range e.open {
-		t.Disarm(s.fds[start:s.fdsEnd[i]])
-		start = s.fdsEnd[i]
+		t.Disarm(b.fds[start:b.fdsEnd[i]])
+		start = b.fdsEnd[i]
 	}
 	e.polling = false
 	if err != nil {

@@ -66,16 +66,17 @@ type Engine struct {
 	// batching mirrors len(unsent) > 0 for callers that do not hold the lock.
 	batching atomic.Uint32
 
-	ports   portTable
-	message Message // being dispatched
-	polling bool
-	inboxes map[uint64]*inbox
-	lastBox *inbox
-	mailbox mailbox
-	blocks  blockTable
-	service Service
-	waiting waitState
-	sleeper sleeper
+	ports      portTable
+	message    Message // being dispatched
+	polling    bool
+	inboxes    map[uint64]*inbox
+	lastBox    *inbox
+	mailbox    mailbox
+	blocks     blockTable
+	service    Service
+	waiting    waitState
+	sleeper    sleeper
+	background background
 	// served is closed when the background goroutine ends. That is not under conc,
 	// which would hold back a panic and leave the lock taken.
 	served chan struct{}
@@ -96,7 +97,8 @@ func New(cfg Config) (*Engine, error) {
 	e.ctx, e.cancel = context.WithCancelCause(context.Background())
 	e.sharer, _ = cfg.Transports[stats.Shm].(transport.Sharer)
 	e.registrar, _ = cfg.Transports[stats.Verbs].(transport.Registrar)
-	err := e.sleeper.init()
+	e.init()
+	err := e.sleeper.init(cfg.InProcess)
 	for kind, t := range cfg.Transports {
 		if t != nil {
 			e.open = append(e.open, t)
@@ -108,6 +110,7 @@ func New(cfg Config) (*Engine, error) {
 	if err != nil {
 		return nil, errors.Join(err, e.closeTransports())
 	}
+	e.background.period = tick * time.Duration(max(cfg.RanksPerCore/ranksPerTick, 1))
 	e.served = make(chan struct{})
 	go e.serveInBackground()
 	return e, nil

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,9 +12,18 @@ import (
 // that others want it, which a goroutine that polls must know. Those others queue on
 // a mutex, and only the first of them watches the word.
 type lock struct {
-	held   atomic.Uint32
-	wanted atomic.Int32
-	queue  sync.Mutex
+	held     atomic.Uint32
+	wanted   atomic.Int32
+	sleeping atomic.Uint32 // the first in the queue is
+
+	queue    sync.Mutex
+	released chan struct{}
+	backstop *time.Timer
+}
+
+func (l *lock) init() {
+	l.released, l.backstop = make(chan struct{}, 1), time.NewTimer(time.Hour)
+	l.backstop.Stop()
 }
 
 // Lock takes the engine's lock, which a polling goroutine gives up on request.
@@ -26,21 +34,45 @@ func (l *lock) Lock() {
 }
 
 func (l *lock) await() {
-	const spins, yields = 64, 2048
 	l.wanted.Add(1)
 	l.queue.Lock()
-	for tries := 0; l.held.Load() != 0 || !l.held.CompareAndSwap(0, 1); tries++ {
-		switch {
-		case tries > yields:
-			time.Sleep(50 * time.Microsecond)
-		case tries > spins:
-			runtime.Gosched()
-			yieldCore()
+	for !l.spin() {
+		if l.sleeping.Store(1); l.spin() {
+			break
 		}
+		// Unlock has no barrier, so it can miss a sleeper that also misses its store.
+		l.backstop.Reset(time.Millisecond)
+		select {
+		case <-l.released:
+		case <-l.backstop.C:
+		}
+		l.backstop.Stop()
 	}
+	memory.StoreRelease(&l.sleeping, 0)
 	l.wanted.Add(-1)
 	l.queue.Unlock()
 }
 
+func (l *lock) spin() (taken bool) {
+	for range 1000 {
+		if l.held.Load() == 0 && l.held.CompareAndSwap(0, 1) {
+			return true
+		}
+	}
+	return false
+}
+
 // Unlock releases the engine's lock.
-func (l *lock) Unlock() { memory.StoreRelease(&l.held, 0) }
+func (l *lock) Unlock() {
+	if memory.StoreRelease(&l.held, 0); l.sleeping.Load() != 0 {
+		l.wakeFirst()
+	}
+}
+
+//go:noinline
+func (l *lock) wakeFirst() {
+	select {
+	case l.released <- struct{}{}:
+	default:
+	}
+}

@@ -1,7 +1,9 @@
 package engine
 
 import (
+	"os"
 	"syscall"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -12,6 +14,17 @@ func yieldCore() { unix.RawSyscallNoError(unix.SYS_SCHED_YIELD, 0, 0, 0) }
 
 // populate gives mem its pages in one call, on kernels that know how.
 func populate(mem []byte) bool { return unix.Madvise(mem, unix.MADV_POPULATE_WRITE) == nil }
+
+func newKernelTimer() (int, error) {
+	fd, err := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC|unix.TFD_NONBLOCK)
+	return fd, os.NewSyscallError("timerfd_create", err)
+}
+
+// setKernelTimer makes fd readable after d > 0, and not before. It cannot fail.
+func setKernelTimer(fd int, d time.Duration) {
+	setting := unix.ItimerSpec{Value: unix.NsecToTimespec(int64(d))}
+	_, _, _ = syscall.RawSyscall6(unix.SYS_TIMERFD_SETTIME, uintptr(fd), 0, uintptr(unsafe.Pointer(&setting)), 0, 0, 0)
+}
 
 // pollOnce is poll(2) of at least one descriptor, for a timeout of 0 or -1.
 func pollOnce(fds []unix.PollFd, timeout int) error {

@@ -4,6 +4,7 @@ package engine
 
 import (
 	"runtime"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -17,3 +18,8 @@ func pollOnce(fds []unix.PollFd, timeout int) error {
 	_, err := unix.Poll(fds, timeout)
 	return err
 }
+
+// There is no kernel timer, which -1 says.
+func newKernelTimer() (int, error) { return -1, nil }
+
+func setKernelTimer(int, time.Duration) {}

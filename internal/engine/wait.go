@@ -57,14 +57,15 @@ type waiter struct {
 }
 
 type waitState struct {
-	polling  atomic.Uint32 // a waiter is
-	resting  atomic.Uint32 // some waiter is parked, or some watcher set
-	parked   []*waiter
-	spare    []*waiter
-	watchers []func() (done bool)
-	watching bool // they are running
-	woke     bool // some waiter was made runnable
-	waits    uint
+	polling     atomic.Uint32 // a waiter is
+	resting     atomic.Uint32 // some waiter is parked, or some watcher set
+	parked      []*waiter
+	spare       []*waiter
+	watchers    []func() (done bool)
+	watching    bool // they are running
+	woke        bool // some waiter was made runnable, or the poller should reschedule anyway
+	rescheduled time.Duration
+	waits       uint
 }
 
 // Counters are added to by anyone, and taken from by this rank alone. Keeping the
@@ -180,6 +181,7 @@ func (e *Engine) wait(w *waiter, done func() bool, what func() string) (err erro
 		stats.Bump(&w.Account.Count)
 		if s.waits++; s.waits%sampleEvery == 0 {
 			clock.sampled = now()
+			e.postponeTick(clock.sampled)
 		}
 		e.touch()
 		err = e.block(w, &clock, done, what)
@@ -277,9 +279,9 @@ func (e *Engine) spin(w *waiter, clock *stopwatch, patience time.Duration, done 
 			idle, idleSince, patience = 0, 0, e.patience()
 		}
 		yields := idle > eagerPolls || e.Crowded() && !active
-		if polls%clockPolls == 0 || yields {
+		if polls%clockPolls == 0 || yields && e.Crowded() {
 			t := e.readClock(w, clock, what)
-			if idleSince == 0 {
+			if e.postponeTick(t); idleSince == 0 {
 				idleSince = t
 			}
 			if t-idleSince > patience && idle > minYields || e.interruption(w) != nil {
@@ -332,7 +334,7 @@ func (e *Engine) park(w *waiter, clock *stopwatch, what func() string) {
 	w.parked, s.parked = true, append(s.parked, w)
 	s.resting.Store(1)
 	if !w.fresh {
-		e.sleeper.handOver()
+		e.handOver()
 	}
 	var cancelled <-chan struct{}
 	if w.Ctx != nil {
@@ -437,12 +439,16 @@ func (e *Engine) Nudge() {
 	}
 }
 
-// Breathe lets the engine do other work in the middle of a long transfer. Locked.
+// Breathe is for a caller that moves much data without waiting. When a tick is due,
+// it does the tick's work, and lets others have the lock. Locked.
 func (e *Engine) Breathe() {
-	if e.poll() {
-		e.Stir()
+	if t := now(); e.tickIsDue(t) {
+		if e.pushAll(); e.poll() {
+			e.Stir()
+		}
+		e.postponeTick(t)
 	}
-	if e.wanted.Load() > 0 {
+	if e.waiting.woke || e.wanted.Load() > 0 {
 		e.yield(false)
 	}
 }

@@ -94,9 +94,9 @@ func openTransports(p *place, opts *Options, cfg *engine.Config) (mine advert, e
 func connect(launcher bootstrap.Launcher, p *place, opts *Options, cfg *engine.Config) error {
 	mine, err := openTransports(p, opts, cfg)
 	if err == nil {
-		// The engine's pipe, and the links of a barrier.
+		// The engine's pipe and timer, and the links of a barrier.
 		links := min(2*bits.Len(uint(len(p.nodes))), len(p.nodes)-1)
-		err = limits.Descriptors(2 + engine.DescriptorsPerLink*links)
+		err = limits.Descriptors(3 + engine.DescriptorsPerLink*links)
 	}
 	all, err := gather(launcher, mine.encode(), err)
 	if err != nil {

@@ -2,6 +2,8 @@ package shm
 
 import (
 	"os"
+	"syscall"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -31,7 +33,7 @@ func (s *sibling) crossMemory(l *link) transport.OneSided {
 	}
 	c := &crossMemory{pid: int(s.card.Pid), link: l}
 	token := make([]uint64, 1)
-	_, err := c.copy(unix.ProcessVMReadv, []transport.Segment{{Local: memory.Bytes(token), Remote: s.card.TokenAddress}})
+	_, err := c.copy(unix.SYS_PROCESS_VM_READV, []transport.Segment{{Local: memory.Bytes(token), Remote: s.card.TokenAddress}})
 	if err != nil || token[0] != s.card.Token {
 		return nil
 	}
@@ -39,17 +41,15 @@ func (s *sibling) crossMemory(l *link) transport.OneSided {
 }
 
 func (c *crossMemory) Write(_ uint32, segments []transport.Segment) int {
-	return c.transfer("process_vm_writev", unix.ProcessVMWritev, segments)
+	return c.transfer("process_vm_writev", unix.SYS_PROCESS_VM_WRITEV, segments)
 }
 
 func (c *crossMemory) Read(_ uint32, segments []transport.Segment) int {
-	return c.transfer("process_vm_readv", unix.ProcessVMReadv, segments)
+	return c.transfer("process_vm_readv", unix.SYS_PROCESS_VM_READV, segments)
 }
 
-type vmCall func(pid int, local []unix.Iovec, remote []unix.RemoteIovec, flags uint) (int, error)
-
-func (c *crossMemory) transfer(name string, call vmCall, segments []transport.Segment) int {
-	if c.link.failure != nil {
+func (c *crossMemory) transfer(name string, call uintptr, segments []transport.Segment) int {
+	if c.link.failure != nil || len(segments) == 0 {
 		return 0
 	}
 	n, err := c.copy(call, segments)
@@ -60,7 +60,7 @@ func (c *crossMemory) transfer(name string, call vmCall, segments []transport.Se
 	return n
 }
 
-func (c *crossMemory) copy(call vmCall, segments []transport.Segment) (int, error) {
+func (c *crossMemory) copy(call uintptr, segments []transport.Segment) (int, error) {
 	local, remote, total := c.local[:0], c.remote[:0], 0
 	for _, s := range segments {
 		if len(local) == maxIovecs || total >= maxCall {
@@ -76,12 +76,17 @@ func (c *crossMemory) copy(call vmCall, segments []transport.Segment) (int, erro
 		total += len(s.Local)
 	}
 	c.local, c.remote = local, remote
-	moved, err := call(c.pid, local, remote, 0)
+	// The call is a bounded copy, not a wait, so the scheduler need not know of it.
+	moved, _, errno := syscall.RawSyscall6(call, uintptr(c.pid),
+		uintptr(unsafe.Pointer(&local[0])), uintptr(len(local)), uintptr(unsafe.Pointer(&remote[0])), uintptr(len(remote)), 0)
 	clear(local)
-	if err == nil && moved != total {
-		err = unix.EFAULT
+	switch {
+	case errno != 0:
+		return 0, errno
+	case int(moved) != total:
+		return 0, unix.EFAULT
 	}
-	return len(local), err
+	return len(local), nil
 }
 
 func (*crossMemory) Push() {}

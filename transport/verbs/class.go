@@ -30,7 +30,7 @@ var hardware = class{
 var software = class{
 	inline: 512, pieces: 32, pinFrom: 256 << 10, pipeline: 16, batch: bufferSize,
 	costs: transport.Costs{
-		InjectCall: 30000, InjectSegment: 12000, InjectByte: 9.3,
-		PackCall: 46000, PackSegment: 10, PackByte: 10.6,
+		InjectCall: 32000, InjectSegment: 12000, InjectByte: 9.3,
+		PackCall: 28000, PackSegment: 10, PackByte: 10.3,
 	},
 }
