@@ -130,11 +130,14 @@ func (e *Epoch) Covering(target int) (Access, error) {
 	return None, e.refuseAt("no epoch covers rank %d", target)
 }
 
-// Use records that a fence epoch, if one is open, now has an operation.
-func (e *Epoch) Use() {
-	if e.mode.get() == afterFence {
-		e.change(afterFence, inFence)
+// Use records that a fence epoch now has an operation, and reports whether one was
+// open without any.
+func (e *Epoch) Use() bool {
+	if e.mode.get() != afterFence {
+		return false
 	}
+	e.change(afterFence, inFence)
+	return e.mode.get() == inFence
 }
 
 // Refence reopens a fence epoch without operations, which a failed call has closed.

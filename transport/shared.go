@@ -38,6 +38,9 @@ type SharedLink interface {
 	Nudge()
 	// Busy is a hint that the peer is computing, and will be slow to take frames.
 	Busy() bool
+	// Distant is a hint that the peer's core shares no cache with this one, so that
+	// Limits.DistantCosts apply. It is called like the methods of a [Link].
+	Distant() bool
 	// CanReachBack reports whether the peer's end of the link is one-sided.
 	CanReachBack() bool
 	// Alive asks the kernel whether the peer is still there.

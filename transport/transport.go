@@ -99,6 +99,13 @@ type BulkLink interface {
 	Push()
 }
 
+// A GatherLink can take the end of a frame from elsewhere, and so spare it a copy.
+type GatherLink interface {
+	// SendWith is Send of a frame of n bytes that has tail from byte at on, in place
+	// of what the reservation holds there.
+	SendWith(n, at int, tail []byte)
+}
+
 // A Sink takes what arrives. Apart from Wake, it is called only from Poll and
 // Disarm, and may then call Link and the methods of links. Frames are 8-aligned,
 // and valid until the call returns.
@@ -130,6 +137,8 @@ type Limits struct {
 	// MaxSegment is the longest one-sided segment.
 	MaxSegment int
 	Costs      Costs
+	// DistantCosts replace Costs while a [SharedLink] is Distant.
+	DistantCosts Costs
 }
 
 // Costs are in nanoseconds.

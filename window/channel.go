@@ -93,38 +93,47 @@ func (q *replyQueue) push() *reply {
 
 // channel returns the channel to a target, and counts it as used in this epoch.
 func (w *core) channel(rank int) (*channel, error) {
-	ch := w.targets[rank].channel
-	if ch != nil && ch.active {
-		return ch, nil
-	}
-	return w.activate(rank)
-}
-
-func (w *core) activate(rank int) (*channel, error) {
 	t := &w.targets[rank]
 	if t.channel == nil {
-		p := w.group.Peer(rank)
-		ch := &channel{window: w, peer: p, remote: w.service.remote(p), target: t, rank: rank}
-		if w.config.Flavor != FlavorDynamic {
-			ch.leases = []lease{{0, uint64(t.size), t.address, t.key}}
-		}
-		ch.packed = w.stats.Traffic(p.Transport, stats.RemotePack)
-		var err error
-		if ch.port, err = p.OpenPort(ch); err != nil {
+		if err := w.openChannel(rank); err != nil {
 			return nil, err
 		}
+	}
+	if !t.channel.active {
+		w.activate(t.channel)
+	}
+	return t.channel, nil
+}
+
+func (w *core) activate(ch *channel) { ch.active, w.active = true, append(w.active, ch) }
+
+func (w *core) openChannel(rank int) (err error) {
+	t, p := &w.targets[rank], w.group.Peer(rank)
+	ch := &channel{window: w, peer: p, remote: w.service.remote(p), target: t, rank: rank}
+	if w.config.Flavor != FlavorDynamic {
+		ch.leases = []lease{{0, uint64(t.size), t.address, t.key}}
+	}
+	ch.packed = w.stats.Traffic(p.Transport, stats.RemotePack)
+	if ch.port, err = p.OpenPort(ch); err == nil {
 		t.channel, w.channels = ch, append(w.channels, ch)
 	}
-	t.channel.active, w.active = true, append(w.active, t.channel)
-	return t.channel, nil
+	return err
 }
 
 // endEpoch forgets which channels the epoch used.
 func (w *core) endEpoch() {
 	for _, ch := range w.active {
-		ch.active, ch.batching, ch.doubtful = false, false, false
+		ch.active, ch.doubtful = false, false
+		ch.endBatching()
 	}
 	w.active = w.active[:0]
+	memory.StoreRelease(&w.borrows, 0)
+}
+
+// endBatching sends the next epoch down the general path, if it must enter a gate or
+// vouch for its range.
+func (ch *channel) endBatching() {
+	ch.batching = ch.batching && ch.target.near != nil && ch.to != maxDisplacement
 }
 
 func (ch *channel) close() {
@@ -142,12 +151,14 @@ func (ch *channel) append(kind engine.Kind, n int) (*engine.Header, []byte) {
 	return h, payload
 }
 
-// expect records that the latest message has a reply, of bytes at to end of into.
-func (ch *channel) expect(into *pack.Buffer, at, end, credit int) *reply {
+// expect records that the latest message has a reply, of bytes at to end of a stream
+// that the caller then gives.
+func (ch *channel) expect(at, end, credit int) *reply {
 	r := ch.expected.push()
 	r.at, r.end, r.number, r.credit = at, end, ch.sent, credit
 	if ch.asked = ch.sent; at < end {
-		r.into, ch.fetched = *into, ch.sent
+		ch.fetched = ch.sent
+		memory.StoreRelease(&ch.window.borrows, 1)
 	}
 	return r
 }
@@ -156,7 +167,7 @@ func (ch *channel) expect(into *pack.Buffer, at, end, credit int) *reply {
 func (ch *channel) ask() uint64 {
 	if ch.asked < ch.sent {
 		ch.append(kindFlush, 0)
-		ch.expect(nil, 0, 0, engine.NoReply)
+		ch.expect(0, 0, engine.NoReply)
 	}
 	return ch.sent
 }
@@ -168,7 +179,10 @@ func (ch *channel) awaitAnswer(number uint64, reason stats.Sync) error {
 	if ch.gated() && ch.requested.Passive() {
 		reason = stats.Lock
 	}
-	return ch.awaitLocal(ch.window.waiting(reason), completion{answer: number})
+	w := ch.window
+	err := w.engine.AtLeast(engine.Wait{Account: &w.stats.Waits[reason], Inquirer: ch}, &ch.answered, number, ch.describeWait)
+	ch.endBurst()
+	return err
 }
 
 func (ch *channel) awaitLocal(wait engine.Wait, done completion) error {

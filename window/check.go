@@ -2,7 +2,6 @@ package window
 
 import (
 	"bytes"
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -131,7 +130,7 @@ func (c *checker) issue(l *ledger, chosen func(*heldOperation) bool) error {
 	for _, h := range batch {
 		h.issued = true
 		if err := w.issue(&h.operation); err != nil {
-			first = cmp.Or(first, fmt.Errorf("%v: %w", h, err))
+			first = either(first, fmt.Errorf("%v: %w", h, err))
 		}
 	}
 	return first
@@ -150,13 +149,13 @@ func (c *checker) giveBack(l *ledger, target int, chosen func(*heldOperation) bo
 	var first error
 	for _, h := range l.held {
 		if chosen(h) && !h.returned {
-			first = cmp.Or(first, h.checkSource())
+			first = either(first, h.checkSource())
 		}
 	}
-	first = cmp.Or(first, c.issue(l, func(h *heldOperation) bool { return chosen(h) && h.reads() }))
+	first = either(first, c.issue(l, func(h *heldOperation) bool { return chosen(h) && h.reads() }))
 	w.engine.Lock()
 	if ch := w.targets[target].channel; ch != nil {
-		first = cmp.Or(first, ch.complete(localCompletion))
+		first = either(first, ch.complete(localCompletion))
 	}
 	w.engine.Unlock()
 	l.held = slices.DeleteFunc(l.held, func(h *heldOperation) bool {
@@ -185,10 +184,10 @@ func (c *checker) settle(l *ledger, target int, lv level) error {
 	var first error
 	for _, h := range l.held {
 		if !h.returned {
-			first, h.sourceWas = cmp.Or(first, h.checkSource()), nil
+			first, h.sourceWas = either(first, h.checkSource()), nil
 		}
 	}
-	first = cmp.Or(first, c.issue(l, every), c.giveBack(l, target, every))
+	first = either(first, either(c.issue(l, every), c.giveBack(l, target, every)))
 	l.held = nil
 	return first
 }
@@ -221,7 +220,7 @@ func (c *checker) finishTargets(lv level) (first error) {
 	targets := slices.Sorted(maps.Keys(c.ledgers))
 	c.mu.Unlock()
 	for _, target := range targets {
-		first = cmp.Or(first, c.finishTarget(target, lv))
+		first = either(first, c.finishTarget(target, lv))
 	}
 	return first
 }

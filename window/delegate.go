@@ -7,7 +7,6 @@ import (
 	"github.com/rma/rma/internal/engine"
 	"github.com/rma/rma/internal/memory"
 	"github.com/rma/rma/internal/stats"
-	"github.com/rma/rma/pack"
 	"github.com/rma/rma/transport"
 )
 
@@ -52,7 +51,7 @@ func (ch *channel) delegate(o *operation, at, n int) error {
 	for i, v := range [...]uint64{memory.Address(mem), uint64(at), uint64(n), uint64(o.size)} {
 		binary.NativeEndian.PutUint64(payload[8*i:], v)
 	}
-	ch.expect(nil, 0, 0, 0).into = pack.Buffer{Mem: mem} // which keeps it alive
+	ch.expect(0, 0, 0).into.Mem = mem // which keeps it alive
 	ch.fetched, ch.lent = ch.sent, ch.sent
 	p.Push()
 	return nil

@@ -137,7 +137,18 @@ func (w *core) reach(target int) *near {
 
 // allows reports whether n is a target in an open epoch, with size bytes at element disp.
 func (w *core) allows(n *near, disp, unit, size int) bool {
-	return n != nil && w.epoch.Probed(n.access).Open() && uint(disp) <= uint(len(n.mem))/uint(unit) && size <= len(n.mem)-disp*unit
+	return n != nil && w.epoch.Probed(n.access).Open() && n.holds(disp, unit, size)
+}
+
+func (n *near) holds(disp, unit, size int) bool {
+	return uint(disp) <= uint(len(n.mem))/uint(unit) && size <= len(n.mem)-disp*unit
+}
+
+// opensFence is allows for the first operation of a fence epoch.
+//
+//go:noinline
+func (w *core) opensFence(n *near, disp, unit, size int) bool {
+	return n.holds(disp, unit, size) && w.epoch.Use()
 }
 
 // tryLock takes the one stripe of size > 0 bytes at offset, or else returns nil.

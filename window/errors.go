@@ -52,3 +52,11 @@ func (w *core) checkRank(rank int) error {
 	}
 	return w.epoch.Live()
 }
+
+// either returns the first error that is not nil. cmp.Or would call into the runtime.
+func either(first, second error) error {
+	if first != nil {
+		return first
+	}
+	return second
+}

@@ -1,7 +1,6 @@
 package window
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/rma/rma/internal/engine"
@@ -37,10 +36,7 @@ func (w *core) fence(asserts []Assert) error {
 	if illegal == nil {
 		w.epoch.EndFence(err == nil && given&NoSucceed == 0 || err != nil && wasOpen)
 	}
-	if err != nil || refusal != nil || caught != nil {
-		return cmp.Or(err, refusal, caught)
-	}
-	return nil
+	return either(err, either(refusal, caught))
 }
 
 // meetAtFence completes operations and runs the barrier. Locked.

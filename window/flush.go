@@ -1,8 +1,6 @@
 package window
 
 import (
-	"cmp"
-
 	"github.com/rma/rma/internal/memory"
 	"github.com/rma/rma/internal/stats"
 )
@@ -95,6 +93,9 @@ func (w *core) flushTarget(target int, l level) error {
 	if err != nil {
 		return err
 	}
+	if l == localCompletion && w.borrows.Load() == 0 && w.checker == nil {
+		return w.engine.Err()
+	}
 	caught := w.checker.finish(target, l)
 	beforeAtomic()
 	w.engine.Lock()
@@ -109,7 +110,7 @@ func (w *core) flushTarget(target int, l level) error {
 	if ch != nil {
 		err = ch.complete(l)
 	}
-	return cmp.Or(err, w.engine.Err(), caught)
+	return either(err, either(w.engine.Err(), caught))
 }
 
 func (w *core) flushAll(l level) error {
@@ -125,7 +126,7 @@ func (w *core) flushAll(l level) error {
 			ch.enter(w.epoch.Access(ch.rank))
 		}
 	}
-	return cmp.Or(w.completeAll(l), caught)
+	return either(w.completeAll(l), caught)
 }
 
 // completeAll asks every target before it waits for any. Locked.
@@ -138,9 +139,9 @@ func (w *core) completeAll(l level) (refusal error) {
 		}
 	}
 	for _, ch := range active {
-		refusal = cmp.Or(refusal, ch.complete(l))
+		refusal = either(refusal, ch.complete(l))
 	}
-	return cmp.Or(w.engine.Err(), refusal)
+	return either(w.engine.Err(), refusal)
 }
 
 // begin sends whatever complete will wait for. Locked.
@@ -151,7 +152,10 @@ func (ch *channel) begin(l level) error {
 	if ch.data.device == nil && ch.atomics.device == nil {
 		return nil
 	}
-	return cmp.Or(ch.data.cover(ch.peer, bool(l)), ch.atomics.cover(ch.peer, bool(l)))
+	if err := ch.data.cover(ch.peer, bool(l)); err != nil {
+		return err
+	}
+	return ch.atomics.cover(ch.peer, bool(l))
 }
 
 // complete waits for the channel's operations so far. Locked.
@@ -163,16 +167,16 @@ func (ch *channel) complete(l level) error {
 	if l == remoteCompletion {
 		answer = ch.asked
 	}
-	data, atomics := completion{stream: &ch.data, ticket: ch.data.ticket}, completion{stream: &ch.atomics, ticket: ch.atomics.ticket}
-	if err := ch.awaitAnswer(answer, stats.Flush); err != nil {
-		return err
+	dataTicket, atomicsTicket := ch.data.ticket, ch.atomics.ticket
+	err := ch.awaitAnswer(answer, stats.Flush)
+	if err == nil && dataTicket != 0 {
+		err = ch.awaitTicket(&ch.data, dataTicket)
 	}
-	for _, done := range [...]completion{data, atomics} {
-		if device := done.stream.device; device != nil && device.Done() < done.ticket {
-			if err := ch.awaitLocal(ch.window.waiting(stats.Flush), done); err != nil {
-				return err
-			}
-		}
+	if err == nil && atomicsTicket != 0 {
+		err = ch.awaitTicket(&ch.atomics, atomicsTicket)
+	}
+	if err != nil {
+		return err
 	}
 	if ch.lead = 0; l == remoteCompletion && ch.burst > 0 {
 		ch.endBurst()

@@ -2,6 +2,7 @@ package window
 
 import (
 	"github.com/rma/rma/internal/engine"
+	"github.com/rma/rma/internal/memory"
 	"github.com/rma/rma/internal/stats"
 	"github.com/rma/rma/transport"
 )
@@ -32,6 +33,7 @@ func (ch *channel) inject(o *operation) (err error) {
 		return ch.pack(o) // for the target to refuse
 	}
 	ch.injecting++
+	memory.StoreRelease(&w.borrows, 1)
 	if !ch.delegates(o) {
 		err = ch.injectAt(o, l.address+uint64(o.offset)-l.start, l.key)
 	} else if err = ch.delegate(o, 0, o.size); err == nil {

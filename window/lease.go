@@ -37,6 +37,9 @@ func (ch *channel) searchLeases(offset uint64) (int, bool) {
 
 // leaseOf returns what the channel knows to hold o, or nil.
 func (ch *channel) leaseOf(o *operation) *lease {
+	if len(ch.leases) > 0 && ch.leases[0].covers(o) {
+		return &ch.leases[0]
+	}
 	at, exact := ch.searchLeases(uint64(o.offset))
 	if !exact {
 		at--
@@ -74,14 +77,13 @@ func (ch *channel) vouchFor(o *operation) (from, to uint64) {
 	if ch.window.config.Flavor != FlavorDynamic {
 		return 0, 0 // o is empty
 	}
-	// The end of a passive epoch waits for an answer anyway.
-	if o.access.Passive() {
-		return 0, maxDisplacement
-	}
-	if !ch.doubtful && o.size > 0 {
+	// The end of a passive epoch waits for an answer anyway, so only its first region,
+	// which is often the only one, is worth a lease.
+	passive := o.access.Passive()
+	if o.size > 0 && !ch.doubtful && (!passive || ch.sent == ch.entry) {
 		ch.askLease(o)
 	}
-	ch.doubtful = true
+	ch.doubtful = ch.doubtful || !passive
 	return 0, maxDisplacement
 }
 
@@ -109,7 +111,7 @@ func (ch *channel) takeLease(m *engine.Message) error {
 	}
 	l := *memory.As[lease](m.Payload)
 	if at, known := ch.searchLeases(l.start); !known {
-		ch.leases = slices.Insert(ch.leases, at, l)
+		ch.leases, ch.batching = slices.Insert(ch.leases, at, l), false
 	}
 	return nil
 }

@@ -1,7 +1,6 @@
 package window
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"sync"
@@ -179,9 +178,14 @@ func (w *core) queueForLock(n *near, access rmasync.Access) error {
 }
 
 func (w *core) awaitLock(wait *engine.Wait, n *near, access rmasync.Access, seen uint64) error {
+	word := &n.control.Lock.Word
+	for range w.glances() {
+		if word.Load() != seen {
+			return nil
+		}
+	}
 	w.engine.Lock()
 	defer w.engine.Unlock()
-	word := &n.control.Lock.Word
 	return w.engine.Changed(wait, word, seen, func() string { return w.describeLock(access, n.rank, seen) })
 }
 
@@ -227,7 +231,7 @@ func (w *core) unlock(target int) error {
 		w.releaseLock(n, access)
 	}
 	w.epoch.EndUnlock(target)
-	return cmp.Or(err, caught, w.engine.Err())
+	return either(err, either(caught, w.engine.Err()))
 }
 
 // closeLocked completes the operations of a Lock, and leaves a far target's gate.
@@ -250,7 +254,7 @@ func (w *core) closeLocked(target int) error {
 
 // leavePassive sends the unlock behind the operations, if a lock was asked for.
 func (ch *channel) leavePassive() error {
-	if ch.batching = false; ch.entered == rmasync.None {
+	if ch.endBatching(); ch.entered == rmasync.None {
 		return nil
 	}
 	if err := ch.finishReads(); err != nil {
@@ -324,7 +328,7 @@ func (w *core) unlockAll() error {
 	}
 	if !w.allDirect {
 		caught := w.checker.finishAll(remoteCompletion)
-		err = cmp.Or(w.closeAllLocked(), caught)
+		err = either(w.closeAllLocked(), caught)
 	}
 	beforeAtomic()
 	for _, n := range w.nearby {

@@ -40,6 +40,7 @@ func (ch *channel) postAtomics(o *operation) (err error) {
 	if err != nil {
 		return err
 	}
+	memory.StoreRelease(&ch.window.borrows, 1)
 	device, at := s.device.(transport.Atomics), 0
 	err = ch.peer.Post(func() bool {
 		for ; at < o.size; at += 8 {

@@ -42,10 +42,12 @@ func (w *core) takeNotifications(ctx context.Context, slots []int, n int) (int, 
 			return 0, err
 		}
 	}
-	for _, slot := range slots {
-		if w.notifications.TryTake(slot, uint64(n)) {
-			w.engine.Push()
-			return slot, nil
+	for looks := w.glances(); looks > 0; looks -= len(slots) {
+		for _, slot := range slots {
+			if w.notifications.TryTake(slot, uint64(n)) {
+				w.engine.Push()
+				return slot, nil
+			}
 		}
 	}
 	wait := w.waiting(stats.Notify)

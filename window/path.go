@@ -37,6 +37,9 @@ func (ch *channel) injects(o *operation) bool {
 		return false
 	}
 	costs, size := &p.Limits.Costs, float64(o.size)
+	if p.Shared != nil && p.Shared.Distant() {
+		costs = &p.Limits.DistantCosts
+	}
 	mine, theirs := segments(o.source)+segments(o.result)-1, segments(pack.Buffer{Type: o.layout})
 	inject := costs.InjectCall + costs.InjectSegment*float64(max(mine, theirs)) + costs.InjectByte*size
 	packed := costs.PackCall + costs.PackSegment*float64(max(mine, theirs)) + costs.PackByte*size

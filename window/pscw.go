@@ -1,7 +1,6 @@
 package window
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"sync/atomic"
@@ -124,9 +123,11 @@ func (w *core) describeStart(target int) string {
 
 func (w *core) awaitCount(counter *atomic.Uint64, want uint64, what func() string) error {
 	defer memory.Edge()
-	if counter.Load() >= want {
-		w.engine.Push()
-		return nil
+	for range w.glances() {
+		if counter.Load() >= want {
+			w.engine.Push()
+			return nil
+		}
 	}
 	w.engine.Lock()
 	defer w.engine.Unlock()
@@ -163,7 +164,7 @@ func (w *core) complete() error {
 		}
 	}
 	w.engine.PushLocked()
-	return cmp.Or(w.completeAll(level(w.inDoubt())), caught)
+	return either(w.completeAll(level(w.inDoubt())), caught)
 }
 
 // completeAt tells a target that is not direct that the epoch is over. Locked.

@@ -2,7 +2,6 @@ package window
 
 import (
 	"encoding/binary"
-	"math/bits"
 
 	"github.com/rma/rma/internal/engine"
 	"github.com/rma/rma/internal/stats"
@@ -41,53 +40,6 @@ func (w *core) send(o *operation) error {
 		return ch.inject(o)
 	}
 	return ch.pack(o)
-}
-
-// The short path of a small contiguous put or get that follows another by message
-// in its epoch. These take the lock, and report whether they have issued it.
-
-// burst returns the channel that size bytes at element disp may join, or nil.
-func (w *core) burst(target, disp, unit, size int) (ch *channel, offset uint64) {
-	high, offset := bits.Mul64(uint64(disp), uint64(unit))
-	if ch = w.targets[target].channel; ch != nil && ch.batching && high == 0 && ch.from <= offset && offset < ch.to && offset+uint64(size) <= ch.to &&
-		w.epoch.Access(target).Open() && !ch.gated() && w.alive() {
-		return ch, offset
-	}
-	return nil, 0
-}
-
-func (w *core) mayBurst(target, size int) bool {
-	return uint(target) < uint(len(w.direct)) && uint(size-1) < maxBatched && w.direct[target] == nil
-}
-
-func (w *core) putInBurst(from []byte, target, disp, unit int) (issued bool) {
-	w.engine.Lock()
-	if ch, offset := w.burst(target, disp, unit, len(from)); ch != nil && ch.peer.TryRoom(len(from), engine.NoReply) {
-		h, payload := ch.append(kindPut, len(from))
-		h.Offset, issued = offset, true
-		move(payload, from)
-		if sizes := &ch.packed[stats.Put]; !sizes.TryAdd(len(from)) {
-			sizes.Add(len(from))
-		}
-		ch.peer.Commit()
-	}
-	w.engine.Unlock()
-	return issued
-}
-
-func (w *core) getInBurst(to []byte, target, disp, unit int) (issued bool) {
-	w.engine.Lock()
-	if ch, offset := w.burst(target, disp, unit, len(to)); ch != nil && ch.peer.TryRoom(0, len(to)) {
-		h, _ := ch.append(kindGet, 0)
-		h.Offset, h.Len, h.Flags, issued = offset, uint32(len(to)), engine.FlagNoPayload, true
-		ch.expect(&pack.Buffer{Mem: to}, 0, len(to), len(to))
-		if sizes := &ch.packed[stats.Get]; !sizes.TryAdd(len(to)) {
-			sizes.Add(len(to))
-		}
-		ch.peer.Commit()
-	}
-	w.engine.Unlock()
-	return issued
 }
 
 // pack sends o by messages.
@@ -133,7 +85,7 @@ func (ch *channel) pack(o *operation) (err error) {
 	ch.packed[o.kind].Add(o.size)
 	// If the epoch has closed meanwhile, the next must begin on the general path.
 	w := ch.window
-	ch.batching = o.size <= maxBatched && ch.active && w.checker == nil && !ch.mustEnter(w.epoch.Access(o.target)) && w.epoch.Access(o.target).Open()
+	ch.batching = o.size <= maxBatched && ch.active && w.checker == nil && !w.config.NICAtomics && !ch.mustEnter(w.epoch.Access(o.target)) && w.epoch.Access(o.target).Open()
 	if o.notifies || o.reads() && o.size >= ch.peer.Limits.Batch {
 		ch.peer.Push()
 	}
@@ -178,7 +130,7 @@ func (ch *channel) sendCompareAndSwap(o *operation, h *engine.Header, credited b
 	binary.NativeEndian.PutUint64(payload, o.compare)
 	binary.NativeEndian.PutUint64(payload[8:], o.swap)
 	ch.sent++
-	ch.expect(&o.result, 0, o.size, credit)
+	ch.expect(0, o.size, credit).into = o.result
 	return nil
 }
 
@@ -221,10 +173,10 @@ func (ch *channel) sendParts(o *operation, h *engine.Header, credited bool) erro
 			return err
 		}
 		if payload := p.AppendPart(h, part, n); carries {
-			o.source.Pack(payload, at)
+			fill(p, payload, &o.source, at)
 		}
 		if ch.sent++; o.reads() {
-			ch.expect(&o.result, at, at+n, credit)
+			ch.expect(at, at+n, credit).into = o.result
 		}
 		if at += n; o.reads() && at < o.size {
 			p.Push()
@@ -232,4 +184,14 @@ func (ch *channel) sendParts(o *operation, h *engine.Header, credited bool) erro
 		p.Commit()
 	}
 	return nil
+}
+
+// fill gives the latest message b's stream from at, and commits it.
+func fill(p *engine.Peer, payload []byte, b *pack.Buffer, at int) {
+	if b.Type == nil {
+		p.Fill(payload, b.Mem[at:][:len(payload)])
+		return
+	}
+	b.Pack(payload, at)
+	p.Commit()
 }

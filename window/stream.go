@@ -45,7 +45,9 @@ func (ch *channel) finish(s *stream, visible bool) error {
 	if err := s.cover(ch.peer, visible); err != nil {
 		return err
 	}
-	return ch.awaitLocal(ch.window.waiting(stats.Flush), completion{stream: s, ticket: s.ticket})
+	err := ch.awaitTicket(s, s.ticket)
+	ch.endBurst()
+	return err
 }
 
 // finishReads waits for the one-sided requests that a later message could overtake.
@@ -56,4 +58,11 @@ func (ch *channel) finishReads() error {
 		}
 	}
 	return ch.finish(&ch.atomics, true)
+}
+
+func (ch *channel) awaitTicket(s *stream, ticket uint64) error {
+	if s.device.Done() >= ticket {
+		return nil
+	}
+	return ch.awaitLocal(ch.window.waiting(stats.Flush), completion{stream: s, ticket: ticket})
 }

@@ -16,7 +16,7 @@ import (
 func (w *Win[T]) Put(src []T, target, disp int, attrs ...Attr) error {
 	from, unit := memory.Bytes(src), memory.SizeOf[T]()
 	n := w.reach(target)
-	if len(attrs) != 0 || !w.allows(n, disp, unit, len(from)) {
+	if len(attrs) != 0 || !w.allows(n, disp, unit, len(from)) && (n == nil || !w.opensFence(n, disp, unit, len(from))) {
 		return w.put(&w.element, from, target, disp, attrs)
 	}
 	n.markWritten()
@@ -37,7 +37,7 @@ func (w *Win[T]) Put(src []T, target, disp int, attrs ...Attr) error {
 func (w *Win[T]) Get(dst []T, target, disp int, attrs ...Attr) error {
 	to, unit := memory.Bytes(dst), memory.SizeOf[T]()
 	n := w.reach(target)
-	if len(attrs) != 0 || !w.allows(n, disp, unit, len(to)) {
+	if len(attrs) != 0 || !w.allows(n, disp, unit, len(to)) && (n == nil || !w.opensFence(n, disp, unit, len(to))) {
 		return w.get(&w.element, to, target, disp, attrs)
 	}
 	if from := memory.Within(n.mem, disp*unit, len(to)); len(to) == 8 {
@@ -52,7 +52,7 @@ func (w *Win[T]) Get(dst []T, target, disp int, attrs ...Attr) error {
 }
 
 func (w *core) put(e *element, from []byte, target, disp int, attrs []Attr) error {
-	if len(attrs) == 0 && w.mayBurst(target, len(from)) && w.putInBurst(from, target, disp, e.size) {
+	if len(attrs) == 0 && w.batch(call{stats.Put, 0, target, disp}, e, from, nil) != nil {
 		return nil
 	}
 	o := operation{kind: stats.Put, target: target}
@@ -62,7 +62,7 @@ func (w *core) put(e *element, from []byte, target, disp int, attrs []Attr) erro
 }
 
 func (w *core) get(e *element, to []byte, target, disp int, attrs []Attr) error {
-	if len(attrs) == 0 && w.mayBurst(target, len(to)) && w.getInBurst(to, target, disp, e.size) {
+	if len(attrs) == 0 && w.batch(call{stats.Get, 0, target, disp}, e, nil, to) != nil {
 		return nil
 	}
 	o := operation{kind: stats.Get, target: target}
@@ -126,6 +126,9 @@ func (w *Win[T]) GetAccumulate(src, result []T, target, disp int, op datatype.Op
 }
 
 func (w *core) accumulate(e *element, kind stats.Op, from, to []byte, target, disp int, op datatype.Op, attrs []Attr) error {
+	if len(attrs) == 0 && e.reduces(op, from, to) && w.batch(call{kind, op, target, disp}, e, from, to) != nil {
+		return nil
+	}
 	o := operation{kind: kind, op: op, target: target}
 	o.source.Mem, o.result.Mem = from, to
 	err := w.start(&o, e, disp, attrs)

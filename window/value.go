@@ -24,10 +24,10 @@ func (w *Win[T]) PutValue(v T, target, disp int, attrs ...Attr) error {
 		}
 		return nil
 	}
-	if len(attrs) == 0 && w.mayBurst(target, len(from)) && w.putInBurst(from, target, disp, len(from)) {
+	if len(attrs) == 0 && w.batch(call{stats.Put, 0, target, disp}, &w.element, from, nil) != nil {
 		return nil
 	}
-	return w.byValue("PutValue", &w.element, valueCall{stats.Put, 0, target, disp}, from, nil, attrs)
+	return w.byValue("PutValue", &w.element, call{stats.Put, 0, target, disp}, from, nil, attrs)
 }
 
 // GetValue is [Win.Get] of one element, and returns once it has arrived. It is not
@@ -42,7 +42,7 @@ func (w *Win[T]) GetValue(target, disp int, attrs ...Attr) (v T, err error) {
 		}
 		return v, nil
 	}
-	err = w.byValue("GetValue", &w.element, valueCall{stats.Get, 0, target, disp}, nil, to, attrs)
+	err = w.byValue("GetValue", &w.element, call{stats.Get, 0, target, disp}, nil, to, attrs)
 	return v, err
 }
 
@@ -64,7 +64,7 @@ func (w *Win[T]) FetchAndOp(v T, target, disp int, op datatype.Op, attrs ...Attr
 			return old, nil
 		}
 	}
-	err = w.byValue("FetchAndOp", &w.element, valueCall{stats.GetAccumulate, op, target, disp}, from, to, attrs)
+	err = w.byValue("FetchAndOp", &w.element, call{stats.GetAccumulate, op, target, disp}, from, to, attrs)
 	return old, err
 }
 
@@ -89,40 +89,31 @@ func (w *Win[T]) CompareAndSwap(compare, swap T, target, disp int, attrs ...Attr
 		}
 	}
 	words := [2]uint64{word(memory.BytesOf(&compare)), word(memory.BytesOf(&swap))}
-	err = w.byValue("CompareAndSwap", &w.element, valueCall{stats.CompareAndSwap, 0, target, disp}, memory.BytesOf(&words), to, attrs)
+	err = w.byValue("CompareAndSwap", &w.element, call{stats.CompareAndSwap, 0, target, disp}, memory.BytesOf(&words), to, attrs)
 	return old, err
 }
 
 // scratch holds values while the engine, which may not point into a stack, has them.
 var scratch = sync.Pool{New: func() any { return new([]byte) }}
 
-type valueCall struct {
-	kind         stats.Op
-	op           datatype.Op
-	target, disp int
-}
-
 // byValue runs an operation with copies of source and result, and waits for any
 // result. The source of a compare-and-swap is its two words.
-func (w *core) byValue(name string, e *element, call valueCall, source, result []byte, attrs []Attr) error {
-	o := operation{kind: call.kind, op: call.op, target: call.target}
-	if o.kind == stats.CompareAndSwap {
-		o.compare, o.swap, source = word(source[:8]), word(source[8:]), nil
-	}
+func (w *core) byValue(name string, e *element, c call, source, result []byte, attrs []Attr) (err error) {
 	space := scratch.Get().(*[]byte)
 	if len(*space) < len(source)+len(result) {
 		*space = make([]byte, len(source)+len(result))
 	}
-	o.source.Mem, o.result.Mem = (*space)[:len(source)], (*space)[len(source):][:len(result)]
-	o.byValue, o.awaited = true, result != nil
-	fetched := o.result.Mem
-	copy(o.source.Mem, source)
+	fetched, copied := (*space)[:len(result)], (*space)[len(result):][:len(source)]
 	clear(fetched)
-	err := w.start(&o, e, call.disp, attrs)
-	if err == nil && o.awaited {
-		if err = w.await(context.Background(), o.done); err == nil && o.target != NoRank {
-			err = w.engine.Err()
-		}
+	var ch *channel
+	if len(attrs) == 0 && result != nil && (c.kind == stats.Get || c.kind == stats.CompareAndSwap && e.scalar || e.reduces(c.op, source, result)) {
+		ch = w.batch(c, e, source, fetched)
+	}
+	if ch != nil {
+		err = ch.awaitFetched()
+	} else {
+		copy(copied, source)
+		err = w.startByValue(e, c, copied, fetched, attrs)
 	}
 	if err != nil {
 		return w.wrap(name, err) // space is dropped, in case a transport still has it
@@ -130,6 +121,27 @@ func (w *core) byValue(name string, e *element, call valueCall, source, result [
 	copy(result, fetched)
 	scratch.Put(space)
 	return nil
+}
+
+func (ch *channel) awaitFetched() error {
+	ch.window.engine.Lock()
+	err := ch.awaitAnswer(ch.fetched, stats.Flush)
+	if err == nil {
+		err = ch.takeRefusal()
+	}
+	ch.window.engine.Unlock()
+	return err
+}
+
+func (w *core) startByValue(e *element, c call, source, result []byte, attrs []Attr) error {
+	o := operation{kind: c.kind, op: c.op, target: c.target, byValue: true, awaited: len(result) > 0}
+	if o.source.Mem, o.result.Mem = source, result; o.kind == stats.CompareAndSwap {
+		o.compare, o.swap, o.source.Mem = word(source[:8]), word(source[8:]), nil
+	}
+	if err := w.start(&o, e, c.disp, attrs); err != nil || !o.awaited || c.target == NoRank {
+		return err
+	}
+	return either(w.await(context.Background(), o.done), w.engine.Err())
 }
 
 func (w *core) alive() bool { return w.engine.Err() == nil }

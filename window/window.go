@@ -93,6 +93,8 @@ type core struct {
 	// allDirect says that no operation is ever left incomplete.
 	allDirect bool
 	calls     atomic.Uint32 // on a watched target; a lost count is harmless
+	// borrows is set once an operation of this epoch keeps a slice past its call.
+	borrows atomic.Uint32
 	// anyFar says that some target's control words cannot be mapped.
 	anyFar bool
 
@@ -171,6 +173,16 @@ func (w *core) nudge(n *near) {
 	} else {
 		w.engine.Nudge()
 	}
+}
+
+// glances is how often a call looks at a mapped word before it enters the engine to
+// wait, which takes as long as a peer on a near core takes to answer.
+func (w *core) glances() int {
+	if !w.allDirect || w.engine.Crowded() {
+		return 1
+	}
+	w.engine.Push()
+	return 400
 }
 
 func (w *core) waiting(reason stats.Sync) engine.Wait {

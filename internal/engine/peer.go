@@ -9,6 +9,7 @@ import (
 	"github.com/rma/rma/internal/limits"
 	"github.com/rma/rma/internal/memory"
 	"github.com/rma/rma/internal/stats"
+	"github.com/rma/rma/pack"
 	"github.com/rma/rma/transport"
 )
 
@@ -31,6 +32,7 @@ type Peer struct {
 	engine   *Engine
 	link     transport.Link // nil for this rank itself
 	bulk     transport.BulkLink
+	gather   transport.GatherLink
 	oneSided transport.OneSided
 	nic      transport.OneSided // for atomics; another link than link, within a node
 
@@ -67,9 +69,11 @@ func (e *Engine) newPeer(rank int) *Peer {
 	if t := e.Transports[p.Transport]; t != nil {
 		p.Limits = t.Limits()
 		p.Limits.Costs = e.Settings.Costs(t.Name(), p.Limits.Costs)
+		p.Limits.DistantCosts = e.Settings.Costs(t.Name(), p.Limits.DistantCosts)
 		if p.lost = e.stopped; !p.lost {
 			p.link = t.Link(rank)
 			p.bulk, _ = p.link.(transport.BulkLink)
+			p.gather, _ = p.link.(transport.GatherLink)
 			p.Shared, _ = p.link.(transport.SharedLink)
 			e.linked = append(e.linked, p)
 			// The sleep in progress does not cover the new link.
@@ -243,9 +247,19 @@ func (p *Peer) Carry(h *Header, part Part, data []byte) int {
 		return n
 	}
 	n := p.Piece(len(data), int(part.Total))
-	copy(p.AppendPart(h, part, n), data[:n])
-	p.Commit()
+	p.Fill(p.AppendPart(h, part, n), data[:n])
 	return n
+}
+
+// Fill copies data to the payload of the latest message, and then commits.
+func (p *Peer) Fill(payload, data []byte) {
+	if p.gather == nil || p.onHeap || len(data) < p.Limits.Batch {
+		pack.Move(payload, data)
+		p.Commit()
+		return
+	}
+	p.gather.SendWith(p.used, p.used-memory.RoundUp(len(data), 8), data)
+	p.frame, p.used = nil, 0
 }
 
 // IsBulk reports whether Carry sends n bytes outside a frame.

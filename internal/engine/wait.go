@@ -148,17 +148,19 @@ func (e *Engine) newWaiter(c Wait, kind goalKind, word *atomic.Uint64, value uin
 const (
 	fullPatience    = time.Millisecond
 	crowdedPatience = 100 * time.Microsecond
+	// eagerness is how long it polls in vain before it begins to yield.
+	eagerness = 10 * time.Microsecond
 	// A waiter that is woken to poll may share its core with a computation.
 	recalledPatience = 50 * time.Microsecond
 )
 
 const (
-	// eagerPolls is how many polls in vain come before the first yield.
+	// eagerPolls is how many tries outside the engine come before the first yield.
 	eagerPolls = 256
 	// minYields is how often a waiter yields before it parks, however long that takes.
 	minYields = 2
 	// clockPolls is how many polls come between looks at the clock and context.
-	clockPolls = 64
+	clockPolls = 128
 	// One wait in sampleEvery times its first clockPolls polls for all of them.
 	sampleEvery = 16
 	maxSpare    = 64
@@ -266,6 +268,7 @@ func (e *Engine) interruption(w *waiter) error {
 func (e *Engine) spin(w *waiter, clock *stopwatch, patience time.Duration, done func() bool, what func() string) (finished bool) {
 	s := &e.waiting
 	var idleSince time.Duration
+	tired := false
 	for polls, idle := 1, 0; ; polls++ {
 		active := e.poll()
 		if len(s.parked)+len(s.watchers) > 0 && (active || polls%8 == 0) {
@@ -276,15 +279,15 @@ func (e *Engine) spin(w *waiter, clock *stopwatch, patience time.Duration, done 
 		}
 		e.pushAll()
 		if idle++; active {
-			idle, idleSince, patience = 0, 0, e.patience()
+			idle, idleSince, patience, tired = 0, 0, e.patience(), false
 		}
-		yields := idle > eagerPolls || e.Crowded() && !active
+		yields := !active && (tired || e.Crowded())
 		if polls%clockPolls == 0 || yields && e.Crowded() {
 			t := e.readClock(w, clock, what)
 			if e.postponeTick(t); idleSince == 0 {
 				idleSince = t
 			}
-			if t-idleSince > patience && idle > minYields || e.interruption(w) != nil {
+			if tired = t-idleSince > eagerness; t-idleSince > patience && idle > minYields || e.interruption(w) != nil {
 				return false
 			}
 		}

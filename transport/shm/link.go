@@ -89,7 +89,13 @@ func (l *link) Reserve(n int) []byte {
 
 func (l *link) Send(n int) {
 	memory.Edge()
-	l.out.send(n)
+	l.out.sendAndTime(n)
+	l.wakeIf(asleep)
+}
+
+func (l *link) SendWith(n, at int, tail []byte) {
+	memory.Edge()
+	l.out.send(n, at, tail)
 	l.wakeIf(asleep)
 }
 
@@ -120,3 +126,5 @@ func (l *link) Alive() bool {
 }
 
 func (l *link) CanReachBack() bool { return l.in.ring != nil && l.in.ring.oneSided.Load() != 0 }
+
+func (l *link) Distant() bool { return l.out.slowness > 0 }

@@ -3,6 +3,7 @@ package shm
 import (
 	"errors"
 	"sync/atomic"
+	"time"
 
 	"github.com/rma/rma/internal/memory"
 	"github.com/rma/rma/pack"
@@ -54,7 +55,9 @@ type writer struct {
 	skipped uint32 // by the open reservation
 	// A frame is made in stage, and copied at once. Stores to the ring one by one
 	// would each wait for a cache line that the reader had last.
-	stage []byte
+	stage    []byte
+	short    uint32 // frames so far
+	slowness int
 }
 
 func (w *writer) reserve(n int) []byte {
@@ -89,15 +92,20 @@ func (w *writer) space(n uint32) int {
 	return int(min(free-w.skipped, ringData-(w.at.bytes+w.skipped)%ringData))
 }
 
-// send ends with a barrier.
-func (w *writer) send(n int) {
+// send sends n bytes: the stage up to at, and then tail. It ends with a barrier.
+func (w *writer) send(n, at int, tail []byte) {
 	c := &w.ring.cells[w.at.cells%ringCells]
 	w.at.cells++
 	word := uint64(w.at.cells)<<32 | uint64(n)
 	if n <= inlineSize {
+		if len(tail) > 0 {
+			copy(w.stage[at:n], tail)
+		}
 		c.inline = [inlineSize]byte(w.stage)
 	} else {
-		pack.Deliver(w.ring.data[(w.at.bytes+w.skipped)%ringData:][:n], w.stage[:n])
+		frame := w.ring.data[(w.at.bytes+w.skipped)%ringData:][:n]
+		pack.Deliver(frame[:at], w.stage[:at])
+		pack.Deliver(frame[at:][:len(tail)], tail)
 		w.at.bytes += w.skipped + uint32(memory.RoundUp(n, cacheLine))
 		if w.skipped > 0 {
 			word |= wrapped
@@ -108,12 +116,42 @@ func (w *writer) send(n int) {
 	memory.Barrier()
 }
 
+// The barrier of a short frame waits for one cache line, so timing it tells how far
+// away the reader's core is. That changes as threads and virtual CPUs move.
+const (
+	timeEvery   = 32
+	distantLine = 170 * time.Nanosecond // with a look at the clock
+	// votes is the most that slow sends may outnumber quick ones by, or the reverse.
+	votes = 3
+)
+
+var epoch = time.Now()
+
+func (w *writer) sendAndTime(n int) {
+	if n > inlineSize {
+		w.send(n, n, nil)
+		return
+	}
+	if w.short++; w.short%timeEvery != 0 {
+		w.send(n, n, nil)
+		return
+	}
+	start := time.Since(epoch)
+	if w.send(n, n, nil); time.Since(epoch)-start > distantLine {
+		w.slowness = min(w.slowness+1, votes)
+	} else {
+		w.slowness = max(w.slowness-1, -votes)
+	}
+}
+
 // progressed reports whether the reader has taken anything since reserve looked.
 func (w *writer) progressed() bool { return uint32(w.ring.taken.Load()>>32) != w.taken.cells }
 
 type reader struct {
-	ring *ring
-	at   cursor
+	ring   *ring
+	at     cursor
+	stage  []byte
+	fenced uint32 // at.bytes at the latest barrier
 }
 
 var errBadCell = errors.New("shm: a frame lies outside its ring")
@@ -139,11 +177,26 @@ func (r *reader) next() ([]byte, error) {
 	}
 	start := r.at.bytes % ringData
 	r.at.bytes += uint32(memory.RoundUp(int(n), cacheLine))
-	return r.ring.data[start : start+n], nil
+	frame := r.ring.data[start : start+n]
+	if n <= smallStage {
+		// A copy fetches all its lines at once, where parsing would miss on each in turn.
+		if r.stage == nil {
+			r.stage = memory.Aligned(smallStage)
+		}
+		pack.Move(r.stage[:n], frame)
+		frame = r.stage[:n]
+	}
+	return frame, nil
 }
 
 // release frees what was read, and reports whether the writer must be woken.
 func (r *reader) release() (wakeWriter bool) {
-	r.ring.taken.Store(uint64(r.at.cells)<<32 | uint64(r.at.bytes))
+	memory.StoreRelease64(&r.ring.taken, uint64(r.at.cells)<<32|uint64(r.at.bytes))
+	// A starved writer has filled the ring, so a release with a barrier is sure to come.
+	if r.at.cells%(ringCells/4) != 0 && r.at.bytes-r.fenced < ringData/4 {
+		return false
+	}
+	memory.Barrier()
+	r.fenced = r.at.bytes
 	return r.ring.starved.Load() != 0 && r.ring.starved.Swap(0) != 0
 }

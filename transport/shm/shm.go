@@ -97,8 +97,12 @@ func (*endpoint) Limits() transport.Limits {
 	return transport.Limits{
 		MaxFrame: maxFrame, Batch: 1 << 10, InFlight: ringData * 3 / 4, MaxSegment: 1 << 20,
 		Costs: transport.Costs{
-			InjectCall: 500, InjectSegment: 350, InjectByte: 0.05,
-			PackCall: 400, PackSegment: 1, PackByte: 0.1,
+			InjectCall: 500, InjectSegment: 350, InjectByte: 0.04,
+			PackCall: 250, PackSegment: 0.8, PackByte: 0.03,
+		},
+		DistantCosts: transport.Costs{
+			InjectCall: 650, InjectSegment: 350, InjectByte: 0.04,
+			PackCall: 1000, PackSegment: 0.8, PackByte: 0.08,
 		},
 	}
 }
