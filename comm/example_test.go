@@ -41,12 +41,14 @@ func ExampleSpawn_failure() {
 			return errors.New("no input")
 		}
 		_, err := comm.Recv(world, []byte{}, 1, 0)
-		fmt.Println(errors.Is(err, comm.ErrPeerFailed))
+		if peer, ok := errors.AsType[*comm.PeerError](err); ok {
+			fmt.Printf("rank %d of the world failed: %s\n", peer.Rank, peer.Cause)
+		}
 		return err
 	})
 	fmt.Println(err)
 	// Output:
-	// true
+	// rank 1 of the world failed: no input
 	// rank 1: no input
 }
 

@@ -75,7 +75,7 @@ func (c *Comm) serveMetrics() (err error) {
 // holds more than two, however large the job.
 func (c *Comm) report() error {
 	e := c.member().Engine
-	total, theirs := metrics.Summarize(e.Stats, e.Crowded, e.Settings.Check), new(metrics.Summary)
+	total, theirs := metrics.Summarize(e.Stats, e.Crowded(), e.Settings.Check), new(metrics.Summary)
 	err := c.group().Allreduce(memory.BytesOf(total), memory.SizeOf[metrics.Summary](), func(_, src []byte) {
 		// With a single element, a rank's share of the reduction is all or nothing.
 		if copy(memory.BytesOf(theirs), src) > 0 {

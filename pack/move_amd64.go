@@ -55,7 +55,7 @@ func moveOther(dst, src *byte, n int) {
 }
 
 // stringDeliver is the least size that repays the start of the string instruction.
-const stringDeliver = 2 << 10
+const stringDeliver = 4 << 10
 
 func deliverLong(dst, src []byte) {
 	d, s, n := start(dst), start(src[:len(dst)]), len(dst)

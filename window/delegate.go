@@ -67,7 +67,7 @@ func (ch *channel) injectShared(o *operation, address uint64, key uint32) error 
 	buffer.used = 1
 	for at := 0; at < o.size; {
 		n := min(o.size-at, 2*maxDelegated)
-		mine := min(memory.RoundUp(n/2, 4096), n)
+		mine := min(memory.RoundUp((n+1)/2, 4096), n)
 		if mine < n {
 			if err := ch.delegate(o, at+mine, n-mine); err != nil {
 				return err

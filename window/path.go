@@ -42,6 +42,9 @@ func (ch *channel) injects(o *operation) bool {
 	}
 	mine, theirs := segments(o.source)+segments(o.result)-1, segments(pack.Buffer{Type: o.layout})
 	inject := costs.InjectCall + costs.InjectSegment*float64(max(mine, theirs)) + costs.InjectByte*size
+	if o.size >= minShared && ch.hasHelp(o) {
+		inject -= costs.InjectByte * size / 2
+	}
 	packed := costs.PackCall + costs.PackSegment*float64(max(mine, theirs)) + costs.PackByte*size
 	if detour {
 		inject += costs.PackCall

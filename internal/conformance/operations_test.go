@@ -213,8 +213,8 @@ func formsInEpochs(w *world) {
 // transferSizes lie on both sides of each length at which this rank's transports
 // change their protocol.
 func transferSizes(w *world) []int {
-	// By-value, inline, batched and ahead-of-the-lock limits; a page; a stripe.
-	edges := []int{8, 16, 192, 512, 1 << 10, 2 << 10, 4 << 10, 128 << 10, 256 << 10}
+	// By-value, inline, batched and ahead-of-the-lock limits; a page; a shared copy; a stripe.
+	edges := []int{8, 16, 192, 512, 1 << 10, 2 << 10, 4 << 10, 32 << 10, 128 << 10, 256 << 10}
 	if e := w.engine(); w.ranks > 1 {
 		e.Lock()
 		p := e.Peer(w.right)
@@ -228,7 +228,7 @@ func transferSizes(w *world) []int {
 	if slices.Contains(mainFlavors, w.flavor) {
 		sizes = append(sizes, 1<<20+1)
 		if w.thorough() && !w.check {
-			sizes = append(sizes, 1<<20, 4<<20+5)
+			sizes = append(sizes, 1<<20, 2<<20+1, 4<<20+5)
 		}
 	}
 	slices.Sort(sizes)

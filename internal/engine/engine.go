@@ -238,10 +238,10 @@ func (e *Engine) takeLeave() {
 	if e.Err() == nil && e.Until(wait, parted, func() string { return "Close, for its peers to finish" }) == nil {
 		return
 	}
+	e.handOver()
 	for deadline := time.Now().Add(farewellPatience); !parted() && time.Now().Before(deadline); {
-		e.sleeper.wake()
 		e.Unlock()
-		time.Sleep(time.Millisecond)
+		time.Sleep(e.background.period)
 		e.Lock()
 	}
 }

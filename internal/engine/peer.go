@@ -277,7 +277,11 @@ func (p *Peer) RoomToCarry(n int) error {
 // a frame. Several pieces let the receiver work on one while the next is made.
 func (p *Peer) Piece(rest, total int) int {
 	const stages = 8
-	return min(rest, p.MaxPayload(), max(total/stages&^63, 4*p.Limits.Batch))
+	least := 4 * p.Limits.Batch
+	if p.Shared != nil && p.Shared.Distant() {
+		least *= 3 // each frame then costs more
+	}
+	return min(rest, p.MaxPayload(), max(total/stages&^63, least))
 }
 
 // MaxRequest is the longest reply that one request may ask for.

@@ -49,7 +49,7 @@ func TestExplainsMemory(t *testing.T) {
 
 func TestLeavesOtherErrors(t *testing.T) {
 	for _, err := range []error{nil, io.EOF, unix.EPERM} {
-		if got := Explain(err); got != err {
+		if got := Explain(err); got.Error() != err.Error() || !errors.Is(got, err) {
 			t.Errorf("%v became %v", err, got)
 		}
 	}

@@ -120,7 +120,7 @@ func (w *writer) send(n, at int, tail []byte) {
 // away the reader's core is. That changes as threads and virtual CPUs move.
 const (
 	timeEvery   = 32
-	distantLine = 170 * time.Nanosecond // with a look at the clock
+	distantLine = 95 * time.Nanosecond // with a look at the clock; about 45 is near and 150 far
 	// votes is the most that slow sends may outnumber quick ones by, or the reverse.
 	votes = 3
 )

@@ -97,12 +97,12 @@ func (*endpoint) Limits() transport.Limits {
 	return transport.Limits{
 		MaxFrame: maxFrame, Batch: 1 << 10, InFlight: ringData * 3 / 4, MaxSegment: 1 << 20,
 		Costs: transport.Costs{
-			InjectCall: 500, InjectSegment: 350, InjectByte: 0.04,
-			PackCall: 250, PackSegment: 0.8, PackByte: 0.03,
+			InjectCall: 1430, InjectSegment: 345, InjectByte: 0.055,
+			PackCall: 400, PackSegment: 0.5, PackByte: 0.026,
 		},
 		DistantCosts: transport.Costs{
-			InjectCall: 650, InjectSegment: 350, InjectByte: 0.04,
-			PackCall: 1000, PackSegment: 0.8, PackByte: 0.08,
+			InjectCall: 1430, InjectSegment: 345, InjectByte: 0.055,
+			PackCall: 1600, PackSegment: 0.5, PackByte: 0.058,
 		},
 	}
 }

@@ -164,7 +164,7 @@ func (l *link) receive() (active bool) {
 
 func (l *link) lose(cause error) {
 	e := l.endpoint
-	if cause == errClosed && l.sendErr != nil {
+	if errors.Is(cause, errClosed) && l.sendErr != nil {
 		cause = l.sendErr
 	}
 	if l.socket.silent.Load() || errors.Is(cause, unix.ETIMEDOUT) {
