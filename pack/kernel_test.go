@@ -126,10 +126,13 @@ func quiet(k datatype.Kind, b []byte) []byte {
 	return b
 }
 
-func TestMove(t *testing.T) {
+func TestMove(t *testing.T)    { testCopy(t, pack.Move) }
+func TestDeliver(t *testing.T) { testCopy(t, pack.Deliver) }
+
+func testCopy(t *testing.T, move func(dst, src []byte)) {
 	pack.EachInstructionSet(t, func(t *testing.T) {
 		r := rand.New(rand.NewPCG(3, 4))
-		sizes := []int{4095, 4096, 16385, 40_000, 256<<10 + 1, 600_001, 1 << 20}
+		sizes := []int{4095, 4096, 9001, 16384, 16385, 40_000, 256<<10 + 1, 600_001, 1 << 20}
 		for size := 0; size < 1100; size += 1 + size/300 {
 			sizes = append(sizes, size)
 		}
@@ -141,7 +144,7 @@ func TestMove(t *testing.T) {
 				for _, c := range [][2]int{{at, at + apart}, {at + apart, at}} {
 					want := slices.Clone(mem)
 					copy(want[c[0]:][:size], want[c[1]:])
-					pack.Move(mem[c[0]:][:size], mem[c[1]:][:size])
+					move(mem[c[0]:][:size], mem[c[1]:][:size])
 					same(t, fmt.Sprint(size, " bytes, to and from ", c), mem, want)
 					copy(mem[at:], noise(r, min(size, 2048)))
 				}

@@ -49,7 +49,7 @@ func TestExplainsMemory(t *testing.T) {
 
 func TestLeavesOtherErrors(t *testing.T) {
 	for _, err := range []error{nil, io.EOF, unix.EPERM} {
-		if got := Explain(err); got.Error() != err.Error() || !errors.Is(got, err) {
+		if got := Explain(err); got != err { //nolint:errorlint // it must be the same error, not a wrapper
 			t.Errorf("%v became %v", err, got)
 		}
 	}
