@@ -42,7 +42,7 @@ type Host interface {
 // counting MessageCost for each message and the length of payloads and replies.
 // Flushes come on top, at most one for each message.
 const (
-	MaxAhead    = 8 << 10
+	MaxAhead    = 32 << 10
 	MessageCost = 32
 )
 

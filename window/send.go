@@ -99,7 +99,7 @@ func (ch *channel) pack(o *operation) (err error) {
 const minBreathing = 4 << 10
 
 // maxAheadSize is the longest operation that is sent before its epoch is granted.
-const maxAheadSize = 2 << 10
+const maxAheadSize = 8 << 10
 
 func (ch *channel) signal(slot int) error {
 	if err := ch.peer.Room(0, engine.NoReply); err != nil {

@@ -7,8 +7,8 @@ import (
 	"github.com/rma/rma/pack"
 )
 
-// Each call tries the short path, for contiguous data and mapped memory, and leaves
-// all else, errors included, to the general one.
+// Each call tries the short path for contiguous data and mapped memory, then those of
+// burst.go and typed.go, and leaves all else, errors included, to the general one.
 
 // Put starts copying src to element disp of target's window. It needs an epoch
 // that covers target. Leave src unchanged until the put is locally complete.
@@ -52,7 +52,7 @@ func (w *Win[T]) Get(dst []T, target, disp int, attrs ...Attr) error {
 }
 
 func (w *core) put(e *element, from []byte, target, disp int, attrs []Attr) error {
-	if len(attrs) == 0 && w.batch(call{stats.Put, 0, target, disp}, e, from, nil) != nil {
+	if c := (call{stats.Put, 0, target, disp}); len(attrs) == 0 && w.batch(c, e, from, nil) != nil || len(attrs) > 0 && w.applyTyped(c, e, from, attrs) {
 		return nil
 	}
 	o := operation{kind: stats.Put, target: target}
@@ -62,7 +62,7 @@ func (w *core) put(e *element, from []byte, target, disp int, attrs []Attr) erro
 }
 
 func (w *core) get(e *element, to []byte, target, disp int, attrs []Attr) error {
-	if len(attrs) == 0 && w.batch(call{stats.Get, 0, target, disp}, e, nil, to) != nil {
+	if c := (call{stats.Get, 0, target, disp}); len(attrs) == 0 && w.batch(c, e, nil, to) != nil || len(attrs) > 0 && w.applyTyped(c, e, to, attrs) {
 		return nil
 	}
 	o := operation{kind: stats.Get, target: target}
@@ -126,7 +126,9 @@ func (w *Win[T]) GetAccumulate(src, result []T, target, disp int, op datatype.Op
 }
 
 func (w *core) accumulate(e *element, kind stats.Op, from, to []byte, target, disp int, op datatype.Op, attrs []Attr) error {
-	if len(attrs) == 0 && e.reduces(op, from, to) && w.batch(call{kind, op, target, disp}, e, from, to) != nil {
+	c := call{kind, op, target, disp}
+	if len(attrs) == 0 && e.reduces(op, from, to) && w.batch(c, e, from, to) != nil ||
+		len(attrs) > 0 && kind == stats.Accumulate && w.applyTyped(c, e, from, attrs) {
 		return nil
 	}
 	o := operation{kind: kind, op: op, target: target}

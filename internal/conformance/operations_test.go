@@ -214,7 +214,7 @@ func formsInEpochs(w *world) {
 // change their protocol.
 func transferSizes(w *world) []int {
 	// By-value, inline, batched and ahead-of-the-lock limits; a page; a shared copy; a stripe.
-	edges := []int{8, 16, 192, 512, 1 << 10, 2 << 10, 4 << 10, 32 << 10, 128 << 10, 256 << 10}
+	edges := []int{8, 16, 192, 512, 1 << 10, 4 << 10, 8 << 10, 32 << 10, 128 << 10, 256 << 10}
 	if e := w.engine(); w.ranks > 1 {
 		e.Lock()
 		p := e.Peer(w.right)

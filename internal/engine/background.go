@@ -80,6 +80,7 @@ func (e *Engine) serveInBackground() {
 		// The kernel lets a thread preempt a computation only if it has run little itself.
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
+		defer shortenSlice()()
 	}
 	for checked, skipped := now(), 0; ; {
 		check := now()-checked >= checkEvery

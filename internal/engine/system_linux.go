@@ -15,6 +15,19 @@ func yieldCore() { unix.RawSyscallNoError(unix.SYS_SCHED_YIELD, 0, 0, 0) }
 // populate gives mem its pages in one call, on kernels that know how.
 func populate(mem []byte) bool { return unix.Madvise(mem, unix.MADV_POPULATE_WRITE) == nil }
 
+// shortenSlice asks for the shortest time slice for this thread, which from Linux 6.12
+// lets it preempt others as it wakes. It is a hint, so refusals do not matter.
+func shortenSlice() (undo func()) {
+	before, err := unix.SchedGetAttr(0, 0)
+	if err != nil || before.Policy != unix.SCHED_NORMAL {
+		return func() {}
+	}
+	short := *before
+	short.Runtime = uint64(100 * time.Microsecond)
+	_ = unix.SchedSetAttr(0, &short, 0)
+	return func() { _ = unix.SchedSetAttr(0, before, 0) }
+}
+
 func newKernelTimer() (int, error) {
 	fd, err := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC|unix.TFD_NONBLOCK)
 	return fd, os.NewSyscallError("timerfd_create", err)

@@ -23,3 +23,5 @@ func pollOnce(fds []unix.PollFd, timeout int) error {
 func newKernelTimer() (int, error) { return -1, nil }
 
 func setKernelTimer(int, time.Duration) {}
+
+func shortenSlice() (undo func()) { return func() {} }
