@@ -1,6 +1,7 @@
 package tcp
 
 import (
+	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -31,14 +32,14 @@ func (v *vectors) receive(fd int, a, b []byte) (int, error) {
 
 func (v *vectors) transfer(single, vectored uintptr, fd int, a, b []byte, flags uintptr) (int, error) {
 	if len(b) == 0 {
-		n, _, errno := unix.RawSyscall6(single, uintptr(fd), uintptr(unsafe.Pointer(&a[0])), uintptr(len(a)), flags, 0, 0)
+		n, _, errno := syscall.RawSyscall6(single, uintptr(fd), uintptr(unsafe.Pointer(&a[0])), uintptr(len(a)), flags, 0, 0)
 		return transferred(int(n), errno)
 	}
 	v.iov[0].Base, v.iov[1].Base = &a[0], &b[0]
 	v.iov[0].SetLen(len(a))
 	v.iov[1].SetLen(len(b))
 	v.header.Iov, v.header.Iovlen = &v.iov[0], 2
-	n, _, errno := unix.RawSyscall(vectored, uintptr(fd), uintptr(unsafe.Pointer(&v.header)), flags)
+	n, _, errno := syscall.RawSyscall(vectored, uintptr(fd), uintptr(unsafe.Pointer(&v.header)), flags)
 	v.iov[0].Base, v.iov[1].Base = nil, nil
 	return transferred(int(n), errno)
 }
@@ -46,7 +47,7 @@ func (v *vectors) transfer(single, vectored uintptr, fd int, a, b []byte, flags 
 // scan sets every Revents, and reports whether any is not zero.
 func scan(fds []unix.PollFd) bool {
 	var now unix.Timespec
-	n, _, errno := unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&fds[0])), uintptr(len(fds)), uintptr(unsafe.Pointer(&now)), 0, 0, 0)
+	n, _, errno := syscall.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&fds[0])), uintptr(len(fds)), uintptr(unsafe.Pointer(&now)), 0, 0, 0)
 	return errno == 0 && n > 0
 }
 
@@ -98,7 +99,7 @@ func (q *eventQueue) control(op int, fd unix.PollFd, slot int) bool {
 
 // ready appends the links that have events.
 func (q *eventQueue) ready(links, bySlot []*link) []*link {
-	n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(q.fd), uintptr(unsafe.Pointer(&q.events)), uintptr(len(q.events)), 0, 0, 0)
+	n, _, errno := syscall.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(q.fd), uintptr(unsafe.Pointer(&q.events)), uintptr(len(q.events)), 0, 0, 0)
 	if errno != 0 {
 		return links
 	}
