@@ -45,6 +45,9 @@ func (ch *channel) injects(o *operation) bool {
 	if o.size >= minShared && ch.hasHelp(o) {
 		inject -= costs.InjectByte * size / 2
 	}
+	if o.writes() && p.Shared == nil {
+		inject += costs.InjectSegment // the read that confirms it
+	}
 	packed := costs.PackCall + costs.PackSegment*float64(max(mine, theirs)) + costs.PackByte*size
 	if detour {
 		inject += costs.PackCall

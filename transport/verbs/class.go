@@ -24,13 +24,13 @@ var hardware = class{
 	},
 }
 
-// software is fitted to this package's benchmarks on Soft-RoCE, on emulated CPUs.
+// software is fitted to "rma bench sweep" on Soft-RoCE, on emulated CPUs.
 // The kernel moves the data during the post, so nothing overlaps, and every packet
 // is dear. Registration costs as much as copying some 200 KiB.
 var software = class{
 	inline: 512, pieces: 32, pinFrom: 256 << 10, pipeline: 16, batch: bufferSize,
 	costs: transport.Costs{
-		InjectCall: 32000, InjectSegment: 12000, InjectByte: 9.3,
-		PackCall: 28000, PackSegment: 10, PackByte: 10.3,
+		InjectCall: 26000, InjectSegment: 12000, InjectByte: 9.3,
+		PackCall: 28000, PackSegment: 10, PackByte: 11.2,
 	},
 }
