@@ -11,6 +11,7 @@ import (
 
 	"github.com/rma/rma/internal/nic"
 	"github.com/rma/rma/internal/nic/ibv"
+	"github.com/rma/rma/transport/internal/order"
 )
 
 // A Port is a port of an RDMA device, or a device whose ports cannot be listed.
@@ -140,25 +141,14 @@ func rankPorts(driver nic.Driver, device string) ([]candidate, error) {
 	// all ranks must end up on one fabric.
 	slices.SortFunc(all, func(a, b candidate) int {
 		return cmp.Or(
-			prefer(a.unusable == nil, b.unusable == nil),
-			prefer(!a.info.Software, !b.info.Software),
-			prefer(!a.port.Ethernet, !b.port.Ethernet),
+			order.TrueFirst(a.unusable == nil, b.unusable == nil),
+			order.TrueFirst(!a.info.Software, !b.info.Software),
+			order.TrueFirst(!a.port.Ethernet, !b.port.Ethernet),
 			cmp.Compare(b.port.Gbps, a.port.Gbps),
-			prefer(a.info.Near, b.info.Near),
+			order.TrueFirst(a.info.Near, b.info.Near),
 			cmp.Compare(a.name, b.name))
 	})
 	return all, nil
-}
-
-// prefer orders true before false.
-func prefer(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case a:
-		return -1
-	}
-	return 1
 }
 
 const (
@@ -191,9 +181,9 @@ func (c *candidate) examine(gidIndex int) error {
 		c.gid = slices.MinFunc(c.port.GIDs, func(a, b nic.GID) int {
 			x, y := netip.AddrFrom16(a.Value), netip.AddrFrom16(b.Value)
 			return cmp.Or(
-				prefer(a.RoCEv2, b.RoCEv2),
-				prefer(!x.IsLinkLocalUnicast(), !y.IsLinkLocalUnicast()),
-				prefer(x.Is4In6(), y.Is4In6()))
+				order.TrueFirst(a.RoCEv2, b.RoCEv2),
+				order.TrueFirst(!x.IsLinkLocalUnicast(), !y.IsLinkLocalUnicast()),
+				order.TrueFirst(x.Is4In6(), y.Is4In6()))
 		})
 	}
 	// Limited members of a partition cannot talk to each other.

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/rma/rma/transport"
+	"github.com/rma/rma/transport/internal/order"
 )
 
 // maxAdvertised bounds an address at 104 bytes, and at 32 with IPv4 alone.
@@ -72,17 +73,6 @@ func (a hostAddress) matches(want string) bool {
 	return strings.EqualFold(want, a.name)
 }
 
-// trueFirst orders booleans.
-func trueFirst(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case a:
-		return -1
-	}
-	return 1
-}
-
 // advertise chooses the addresses at which peers should call, best first.
 func advertise(host []hostAddress, cfg transport.Config) ([]netip.Addr, error) {
 	want := strings.TrimSpace(cfg.Interface)
@@ -105,9 +95,9 @@ func advertise(host []hostAddress, cfg transport.Config) ([]netip.Addr, error) {
 	}
 	slices.SortStableFunc(usable, func(a, b hostAddress) int {
 		return cmp.Or(
-			trueFirst(!a.virtual(), !b.virtual()),
+			order.TrueFirst(!a.virtual(), !b.virtual()),
 			cmp.Compare(b.speed, a.speed),
-			trueFirst(a.prefix.Addr().Is4(), b.prefix.Addr().Is4()),
+			order.TrueFirst(a.prefix.Addr().Is4(), b.prefix.Addr().Is4()),
 		)
 	})
 	if want != "" {
@@ -152,7 +142,7 @@ func routes(peer []netip.AddrPort, local []netip.Prefix) []netip.AddrPort {
 	onLink := func(a netip.AddrPort) bool {
 		return slices.ContainsFunc(local, func(p netip.Prefix) bool { return p.Contains(a.Addr()) })
 	}
-	slices.SortStableFunc(foreign, func(a, b netip.AddrPort) int { return trueFirst(onLink(a), onLink(b)) })
+	slices.SortStableFunc(foreign, func(a, b netip.AddrPort) int { return order.TrueFirst(onLink(a), onLink(b)) })
 	return foreign
 }
 
