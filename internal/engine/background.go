@@ -111,7 +111,7 @@ func (e *Engine) serveInBackground() {
 // serveOnce does what is pending, and then listens unless callers are active.
 func (e *Engine) serveOnce(check bool) (listened bool) {
 	b, w := &e.background, &e.waiting
-	e.pushAll()
+	e.PushLocked()
 	served := 0
 	for served < maxServed && e.poll() {
 		served++

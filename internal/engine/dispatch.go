@@ -152,7 +152,7 @@ func (s sink) Receive(from int, frame []byte) {
 			return
 		}
 	}
-	s.pushAll()
+	s.PushLocked()
 }
 
 func (s sink) Place(from int, frame []byte, n int) []byte {
@@ -162,7 +162,7 @@ func (s sink) Place(from int, frame []byte, n int) []byte {
 		s.Reject(p, err)
 		return nil
 	}
-	s.pushAll()
+	s.PushLocked()
 	return space
 }
 
@@ -199,7 +199,7 @@ func (s sink) Placed(from int) {
 	if h := p.landing.handler; h != nil && s.Err() == nil {
 		p.landing.handler = nil
 		h.Placed(p, &p.landing.message)
-		s.pushAll()
+		s.PushLocked()
 	}
 }
 

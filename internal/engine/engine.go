@@ -171,7 +171,7 @@ func (e *Engine) fail(cause *fault.PeerError) {
 	for _, p := range e.linked {
 		p.announceFailure(cause.Rank, text)
 	}
-	e.pushAll()
+	e.PushLocked()
 }
 
 // stop makes err the result of every wait, unless there is one already.

@@ -207,7 +207,7 @@ func (g *Group) post(data []byte, to int, tag uint64, wait Wait) error {
 			}
 		}
 		if at += p.Carry(&h, Part{uint64(at), uint64(len(data))}, data[at:]); at == len(data) {
-			e.pushAll()
+			e.PushLocked()
 			return nil
 		}
 	}

@@ -332,9 +332,7 @@ func (p *Peer) send() {
 }
 
 // PushLocked is Push with the engine locked.
-func (e *Engine) PushLocked() { e.pushAll() }
-
-func (e *Engine) pushAll() {
+func (e *Engine) PushLocked() {
 	if len(e.unsent) > 0 {
 		e.pushUnsent()
 	}
@@ -353,7 +351,7 @@ func (e *Engine) pushUnsent() {
 func (e *Engine) Push() {
 	if e.batching.Load() != 0 {
 		e.Lock()
-		e.pushAll()
+		e.PushLocked()
 		e.Unlock()
 	}
 }

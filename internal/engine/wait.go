@@ -176,7 +176,7 @@ type stopwatch struct {
 }
 
 func (e *Engine) wait(w *waiter, done func() bool, what func() string) (err error) {
-	e.pushAll()
+	e.PushLocked()
 	s := &e.waiting
 	if !w.finished(done) {
 		var clock stopwatch
@@ -277,7 +277,7 @@ func (e *Engine) spin(w *waiter, clock *stopwatch, patience time.Duration, done 
 		if w.finished(done) {
 			return true
 		}
-		e.pushAll()
+		e.PushLocked()
 		if idle++; active {
 			idle, idleSince, patience, tired = 0, 0, e.patience(), false
 		}
@@ -326,7 +326,7 @@ func (e *Engine) readClock(w *waiter, c *stopwatch, what func() string) time.Dur
 	}
 	if e.noteStall(&w.stall, t, what) && w.Inquirer != nil {
 		w.Inquirer.Inquire()
-		e.pushAll()
+		e.PushLocked()
 	}
 	return t
 }
@@ -399,7 +399,7 @@ func (e *Engine) review(event bool) {
 		s.watching = true
 		s.watchers = slices.DeleteFunc(s.watchers, func(watcher func() bool) bool { return watcher() })
 		s.watching = false
-		e.pushAll()
+		e.PushLocked()
 	}
 	failed := e.failure.Load() != nil
 	s.parked = slices.DeleteFunc(s.parked, func(w *waiter) bool {
@@ -446,7 +446,7 @@ func (e *Engine) Nudge() {
 // it does the tick's work, and lets others have the lock. Locked.
 func (e *Engine) Breathe() {
 	if t := now(); e.tickIsDue(t) {
-		if e.pushAll(); e.poll() {
+		if e.PushLocked(); e.poll() {
 			e.Stir()
 		}
 		e.postponeTick(t)
@@ -460,7 +460,7 @@ func (e *Engine) Breathe() {
 // wait to be served. It takes the lock.
 func (e *Engine) Assist() {
 	e.Lock()
-	if e.pushAll(); e.poll() {
+	if e.PushLocked(); e.poll() {
 		e.touch()
 		e.Stir()
 	}
@@ -471,7 +471,7 @@ func (e *Engine) Assist() {
 // than wait. It takes the lock.
 func (e *Engine) Progress() {
 	e.Lock()
-	e.pushAll()
+	e.PushLocked()
 	e.touch()
 	active := e.poll()
 	if active {
