@@ -57,7 +57,12 @@ func newShape[T any](name string, from, to *datatype.Type, byHand func(dst, src 
 		newPattern[byte](origin, false, 1).fill(asBytes(src))
 		byHand(want, src)
 		attrs := []window.Attr{window.OriginType(from), window.TargetType(to)}
-		byPut := onOrigin(c, repeat(func() error { return cmp.Or(win.Put(src, target, 0, attrs...), win.Flush(target)) }))
+		byPut := onOrigin(c, repeat(func() error {
+			if err := win.Put(src, target, 0, attrs...); err != nil {
+				return err
+			}
+			return win.Flush(target)
+		}))
 		byLoop := onOrigin(c, repeat(func() error { byHand(dst, src); return win.Flush(target) }))
 		if _, err := batch(c, byPut, 1); err != nil {
 			return nil, err

@@ -62,23 +62,26 @@ func (p *pair[T]) flushed(op func() error, n int, local bool) (time.Duration, er
 	return time.Since(start), err
 }
 
-func (p *pair[T]) flushing(op func() error, n int, local bool) (err error) {
+func (p *pair[T]) flushing(op func() error, n int, local bool) error {
 	win, peer := p.win, p.peer
 	p.issued += n
-	if local {
-		for ; n > 0 && err == nil; n-- {
-			if err = op(); err == nil {
-				err = win.FlushLocal(peer)
-			}
+	for ; local && n > 0; n-- {
+		if err := op(); err != nil {
+			return err
 		}
-		return err
-	}
-	for ; n > 0 && err == nil; n-- {
-		if err = op(); err == nil {
-			err = win.Flush(peer)
+		if err := win.FlushLocal(peer); err != nil {
+			return err
 		}
 	}
-	return err
+	for range n {
+		if err := op(); err != nil {
+			return err
+		}
+		if err := win.Flush(peer); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (p *pair[T]) locked(op func() error, n int, all bool) (_ time.Duration, err error) {

@@ -10,6 +10,9 @@ import (
 
 // An operation is a kind of transfer. bind returns the call that issues it, which
 // holds its arguments ready as a program's inner loop would.
+//
+// The functions that make one are not inlined: the compiler would copy their closures, and
+// inlines no call within such a copy.
 type operation[T number] struct {
 	effect   effect
 	segments iter.Seq[segment]
@@ -21,6 +24,7 @@ func contiguous[T number](e effect, size int, bind func(p *pair[T]) func() error
 	return operation[T]{e, blocks(0, 1, size, 0), size, bind}
 }
 
+//go:noinline
 func put[T number](size int) operation[T] {
 	return contiguous(stores, size, func(p *pair[T]) func() error {
 		win, buf, peer, disp := p.win, p.buf[:size/sizeOf[T]()], p.peer, p.disp
@@ -28,6 +32,7 @@ func put[T number](size int) operation[T] {
 	})
 }
 
+//go:noinline
 func get[T number](size int) operation[T] {
 	return contiguous(loads, size, func(p *pair[T]) func() error {
 		win, buf, peer, disp := p.win, p.buf[:size/sizeOf[T]()], p.peer, p.disp
@@ -35,6 +40,7 @@ func get[T number](size int) operation[T] {
 	})
 }
 
+//go:noinline
 func accumulate[T number](size int) operation[T] {
 	return contiguous(adds, size, func(p *pair[T]) func() error {
 		win, buf, peer, disp := p.win, p.buf[:size/sizeOf[T]()], p.peer, p.disp
@@ -42,6 +48,7 @@ func accumulate[T number](size int) operation[T] {
 	})
 }
 
+//go:noinline
 func getAccumulate[T number](size int) operation[T] {
 	return contiguous(addsFetching, size, func(p *pair[T]) func() error {
 		win, buf, result, peer, disp := p.win, p.buf[:size/sizeOf[T]()], p.result[:size/sizeOf[T]()], p.peer, p.disp
@@ -49,6 +56,7 @@ func getAccumulate[T number](size int) operation[T] {
 	})
 }
 
+//go:noinline
 func fetchAndAdd[T number]() operation[T] {
 	return contiguous(addsFetching, sizeOf[T](), func(p *pair[T]) func() error {
 		win, v, old, peer, disp := p.win, p.buf[0], &p.result[0], p.peer, p.disp
@@ -59,6 +67,7 @@ func fetchAndAdd[T number]() operation[T] {
 	})
 }
 
+//go:noinline
 func compareAndSwap[T number]() operation[T] {
 	return contiguous(swapsOnce, sizeOf[T](), func(p *pair[T]) func() error {
 		win, v, old, peer, disp := p.win, p.buf[0], &p.result[0], p.peer, p.disp
@@ -70,6 +79,8 @@ func compareAndSwap[T number]() operation[T] {
 }
 
 // burst is count puts or gets of size bytes, pitch bytes apart.
+//
+//go:noinline
 func burst(e effect, count, size, pitch int) operation[byte] {
 	span := count * pitch
 	return operation[byte]{e, blocks(0, count, size, pitch), span, func(p *pair[byte]) func() error {
@@ -104,6 +115,8 @@ type layout struct {
 }
 
 // typed is a put, get or sum by a layout.
+//
+//go:noinline
 func typed(e effect, l layout, more ...window.Attr) operation[float64] {
 	lb, extent := l.typ.Extent()
 	attrs := append([]window.Attr{window.TargetType(l.typ)}, more...)

@@ -16,13 +16,13 @@ func Move(dst, src []byte) {
 	}
 }
 
-// Deliver is Move to memory that another core reads, and so may have in its cache.
-// It overwrites whole lines without fetching them first, where the processor can.
+// Deliver is Move for memory that another core uses, and so is unlikely to be in this
+// one's first cache. It overwrites whole lines without fetching them first, where the processor can.
 func Deliver(dst, src []byte) {
 	if len(dst) < longMove {
 		copy(dst, src)
 	} else {
-		deliverLong(dst, src)
+		deliverLong(&dst[0], &src[:len(dst)][0], len(dst))
 	}
 }
 

@@ -18,4 +18,8 @@ func permuteRecords(_, _ rows, _ []field, _ int) bool { return false }
 
 func transposeVectors(_, _ grid, _, _, _ int) (rowsDone, colsDone int) { return 0, 0 }
 
-func deliverLong(dst, src []byte) { copy(dst, src) }
+func deliverLong(dst, src *byte, size int) { moveLong(dst, src, size) }
+
+const longRow = math.MaxInt
+
+func rowKernel(_, _, _ int) kernel { return nil }

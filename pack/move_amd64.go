@@ -19,10 +19,10 @@ const (
 	streamMove = 16 << 20
 )
 
-// directMove is the greatest size that moveLong copies by itself.
-var directMove int //nolint:unused // only assembly reads it
+// The greatest sizes that moveLong and deliverLong copy by themselves.
+var directMove, directDeliver int //nolint:unused // only assembly reads them
 
-var _ = moveOther // only assembly calls it
+var _, _ = moveOther, deliverOther // only assembly calls them
 
 // moveOther is the rest of Move. The assembly of moveLong jumps here.
 func moveOther(dst, src *byte, n int) {
@@ -57,13 +57,14 @@ func moveOther(dst, src *byte, n int) {
 // stringDeliver is the least size that repays the start of the string instruction.
 const stringDeliver = 4 << 10
 
-func deliverLong(dst, src []byte) {
-	d, s, n := start(dst), start(src[:len(dst)]), len(dst)
+// deliverOther is the rest of Deliver, as moveOther is of Move.
+func deliverOther(dst, src *byte, n int) {
+	d, s := unsafe.Pointer(dst), unsafe.Pointer(src)
 	apart := uintptr(d) - uintptr(s)
 	if n >= stringDeliver && n <= loopMove && apart+uintptr(n) >= 2*uintptr(n) && active != plainGo && stringMoveSuits(apart) {
 		repMove(d, s, n)
 	} else {
-		moveLong((*byte)(d), (*byte)(s), n)
+		moveOther(dst, src, n)
 	}
 }
 
@@ -71,4 +72,26 @@ func deliverLong(dst, src []byte) {
 // the first with AVX-VNNI, has no such trouble.
 func stringMoveSuits(apart uintptr) bool {
 	return cpu.X86.HasERMS && (apart%4096-1 >= 31 || cpu.X86.HasAVXVNNI)
+}
+
+const (
+	// longRow is the least block size for which rowKernel may have a better kernel.
+	longRow = 257
+	// The first cache holds about this much of each side, but only so many lines that
+	// lie a page apart.
+	firstCacheBytes, firstCacheWays = 24 << 10, 12
+)
+
+// rowKernel returns a kernel for count strided blocks that miss the first cache, or nil.
+func rowKernel(size, count, dstStride int) kernel {
+	switch {
+	case active != avx512:
+	case dstStride%4096 == 0:
+		if count > firstCacheWays && cpu.X86.HasERMS && cpu.X86.HasAVXVNNI {
+			return copyRowsByString
+		}
+	case size*count > firstCacheBytes:
+		return copyRowsAhead
+	}
+	return nil
 }

@@ -43,7 +43,7 @@ func (o *operator) moveNested(dst, src nest, unit, count int) {
 	case unit > sliceBytes:
 		o.moveEach(dst, src, unit, count)
 	default:
-		kernel := o.kernelFor(size)
+		kernel := o.kernelForRows(to, from, size, count*lead.Count)
 		for i, since := 0, 0; i < count; i++ {
 			if since += unit; since > sliceBytes {
 				checkpoint()

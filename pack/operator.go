@@ -18,7 +18,7 @@ const (
 	alignBytes = 2048
 	cacheLine  = 64
 	// A copy of farCount blocks that are farStride apart on both sides waits for
-	// the cache, and measures faster if it is not unrolled.
+	// the cache, and measures faster if it is unrolled less.
 	farCount, farStride = 256, 256
 )
 
@@ -133,6 +133,16 @@ func (o *operator) kernelFor(size int) kernel {
 	return o.many
 }
 
+// kernelForRows is kernelFor a series that has count blocks in all.
+func (o *operator) kernelForRows(dst, src rows, size, count int) kernel {
+	if size >= longRow && o == &copier && dst.offsets == nil && src.offsets == nil {
+		if k := rowKernel(size, count, dst.stride); k != nil {
+			return k
+		}
+	}
+	return o.kernelFor(size)
+}
+
 // blocks applies o to count > 0 blocks of size bytes.
 func (o *operator) blocks(dst, src rows, size, count int) {
 	switch {
@@ -145,7 +155,7 @@ func (o *operator) blocks(dst, src rows, size, count int) {
 			o.blocks(dst.from(i), src.from(i), size, min(step, count-i))
 		}
 	default:
-		o.kernelFor(size)(dst.first, src.first, size, count, dst.stride, src.stride, dst.offsets, src.offsets)
+		o.kernelForRows(dst, src, size, count)(dst.first, src.first, size, count, dst.stride, src.stride, dst.offsets, src.offsets)
 	}
 }
 

@@ -183,6 +183,10 @@ func copyOne[T any](dst, src unsafe.Pointer, size, count, dstStride, srcStride i
 	switch {
 	case dstOffsets == nil && srcOffsets == nil:
 		if count >= farCount && min(dstStride, srcStride) >= farStride {
+			for ; count > 1; count, to, from = count-2, to+2*dstStride, from+2*srcStride {
+				d, s := unsafe.Add(dst, to), unsafe.Add(src, from)
+				*(*T)(d), *(*T)(unsafe.Add(d, dstStride)) = *(*T)(s), *(*T)(unsafe.Add(s, srcStride))
+			}
 			for ; count > 0; count, to, from = count-1, to+dstStride, from+srcStride {
 				step(unsafe.Add(dst, to), unsafe.Add(src, from))
 			}
@@ -219,7 +223,16 @@ func copyOne[T any](dst, src unsafe.Pointer, size, count, dstStride, srcStride i
 			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
 		}
 	case dstOffsets == srcOffsets:
-		for i := range count {
+		i := 0
+		for ; i+4 <= count; i += 4 {
+			at := (*[4]int)(unsafe.Pointer(index(dstOffsets, i)))
+			a, b, c, d := at[0], at[1], at[2], at[3]
+			step(unsafe.Add(dst, a), unsafe.Add(src, a))
+			step(unsafe.Add(dst, b), unsafe.Add(src, b))
+			step(unsafe.Add(dst, c), unsafe.Add(src, c))
+			step(unsafe.Add(dst, d), unsafe.Add(src, d))
+		}
+		for ; i < count; i++ {
 			at := *index(dstOffsets, i)
 			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
@@ -276,7 +289,8 @@ func copyTwo[T, U any](dst, src unsafe.Pointer, size, count, dstStride, srcStrid
 			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
 		}
 	case dstOffsets == srcOffsets:
-		for i := range count {
+		i := 0
+		for ; i < count; i++ {
 			at := *index(dstOffsets, i)
 			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
@@ -330,7 +344,8 @@ func copyFour(dst, src unsafe.Pointer, size, count, dstStride, srcStride int, ds
 			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
 		}
 	case dstOffsets == srcOffsets:
-		for i := range count {
+		i := 0
+		for ; i < count; i++ {
 			at := *index(dstOffsets, i)
 			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
@@ -382,7 +397,8 @@ func sumOne[T number](dst, src unsafe.Pointer, size, count, dstStride, srcStride
 			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
 		}
 	case dstOffsets == srcOffsets:
-		for i := range count {
+		i := 0
+		for ; i < count; i++ {
 			at := *index(dstOffsets, i)
 			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
@@ -445,7 +461,8 @@ func sumFew[T number](dst, src unsafe.Pointer, size, count, dstStride, srcStride
 			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
 		}
 	case dstOffsets == srcOffsets:
-		for i := range count {
+		i := 0
+		for ; i < count; i++ {
 			at := *index(dstOffsets, i)
 			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
@@ -500,7 +517,8 @@ func sumMany[T number](dst, src unsafe.Pointer, size, count, dstStride, srcStrid
 			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
 		}
 	case dstOffsets == srcOffsets:
-		for i := range count {
+		i := 0
+		for ; i < count; i++ {
 			at := *index(dstOffsets, i)
 			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
@@ -552,7 +570,8 @@ func prodOne[T number](dst, src unsafe.Pointer, size, count, dstStride, srcStrid
 			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
 		}
 	case dstOffsets == srcOffsets:
-		for i := range count {
+		i := 0
+		for ; i < count; i++ {
 			at := *index(dstOffsets, i)
 			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
@@ -615,7 +634,8 @@ func prodFew[T number](dst, src unsafe.Pointer, size, count, dstStride, srcStrid
 			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
 		}
 	case dstOffsets == srcOffsets:
-		for i := range count {
+		i := 0
+		for ; i < count; i++ {
 			at := *index(dstOffsets, i)
 			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
@@ -670,7 +690,8 @@ func prodMany[T number](dst, src unsafe.Pointer, size, count, dstStride, srcStri
 			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
 		}
 	case dstOffsets == srcOffsets:
-		for i := range count {
+		i := 0
+		for ; i < count; i++ {
 			at := *index(dstOffsets, i)
 			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
@@ -722,7 +743,8 @@ func maxOne[T ordered](dst, src unsafe.Pointer, size, count, dstStride, srcStrid
 			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
 		}
 	case dstOffsets == srcOffsets:
-		for i := range count {
+		i := 0
+		for ; i < count; i++ {
 			at := *index(dstOffsets, i)
 			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
@@ -785,7 +807,8 @@ func maxFew[T ordered](dst, src unsafe.Pointer, size, count, dstStride, srcStrid
 			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
 		}
 	case dstOffsets == srcOffsets:
-		for i := range count {
+		i := 0
+		for ; i < count; i++ {
 			at := *index(dstOffsets, i)
 			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
@@ -840,7 +863,8 @@ func maxMany[T ordered](dst, src unsafe.Pointer, size, count, dstStride, srcStri
 			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
 		}
 	case dstOffsets == srcOffsets:
-		for i := range count {
+		i := 0
+		for ; i < count; i++ {
 			at := *index(dstOffsets, i)
 			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
@@ -892,7 +916,8 @@ func minOne[T ordered](dst, src unsafe.Pointer, size, count, dstStride, srcStrid
 			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
 		}
 	case dstOffsets == srcOffsets:
-		for i := range count {
+		i := 0
+		for ; i < count; i++ {
 			at := *index(dstOffsets, i)
 			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
@@ -955,7 +980,8 @@ func minFew[T ordered](dst, src unsafe.Pointer, size, count, dstStride, srcStrid
 			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
 		}
 	case dstOffsets == srcOffsets:
-		for i := range count {
+		i := 0
+		for ; i < count; i++ {
 			at := *index(dstOffsets, i)
 			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
@@ -1010,7 +1036,8 @@ func minMany[T ordered](dst, src unsafe.Pointer, size, count, dstStride, srcStri
 			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
 		}
 	case dstOffsets == srcOffsets:
-		for i := range count {
+		i := 0
+		for ; i < count; i++ {
 			at := *index(dstOffsets, i)
 			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
@@ -1062,7 +1089,8 @@ func landOne[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStri
 			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
 		}
 	case dstOffsets == srcOffsets:
-		for i := range count {
+		i := 0
+		for ; i < count; i++ {
 			at := *index(dstOffsets, i)
 			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
@@ -1125,7 +1153,8 @@ func landFew[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStri
 			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
 		}
 	case dstOffsets == srcOffsets:
-		for i := range count {
+		i := 0
+		for ; i < count; i++ {
 			at := *index(dstOffsets, i)
 			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
@@ -1180,7 +1209,8 @@ func landMany[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStr
 			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
 		}
 	case dstOffsets == srcOffsets:
-		for i := range count {
+		i := 0
+		for ; i < count; i++ {
 			at := *index(dstOffsets, i)
 			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
@@ -1232,7 +1262,8 @@ func lorOne[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStrid
 			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
 		}
 	case dstOffsets == srcOffsets:
-		for i := range count {
+		i := 0
+		for ; i < count; i++ {
 			at := *index(dstOffsets, i)
 			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
@@ -1295,7 +1326,8 @@ func lorFew[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStrid
 			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
 		}
 	case dstOffsets == srcOffsets:
-		for i := range count {
+		i := 0
+		for ; i < count; i++ {
 			at := *index(dstOffsets, i)
 			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
@@ -1350,7 +1382,8 @@ func lorMany[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStri
 			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
 		}
 	case dstOffsets == srcOffsets:
-		for i := range count {
+		i := 0
+		for ; i < count; i++ {
 			at := *index(dstOffsets, i)
 			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
@@ -1402,7 +1435,8 @@ func lxorOne[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStri
 			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
 		}
 	case dstOffsets == srcOffsets:
-		for i := range count {
+		i := 0
+		for ; i < count; i++ {
 			at := *index(dstOffsets, i)
 			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
@@ -1465,7 +1499,8 @@ func lxorFew[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStri
 			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
 		}
 	case dstOffsets == srcOffsets:
-		for i := range count {
+		i := 0
+		for ; i < count; i++ {
 			at := *index(dstOffsets, i)
 			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
@@ -1520,7 +1555,8 @@ func lxorMany[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStr
 			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
 		}
 	case dstOffsets == srcOffsets:
-		for i := range count {
+		i := 0
+		for ; i < count; i++ {
 			at := *index(dstOffsets, i)
 			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
@@ -1572,7 +1608,8 @@ func bandOne[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStri
 			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
 		}
 	case dstOffsets == srcOffsets:
-		for i := range count {
+		i := 0
+		for ; i < count; i++ {
 			at := *index(dstOffsets, i)
 			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
@@ -1635,7 +1672,8 @@ func bandFew[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStri
 			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
 		}
 	case dstOffsets == srcOffsets:
-		for i := range count {
+		i := 0
+		for ; i < count; i++ {
 			at := *index(dstOffsets, i)
 			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
@@ -1690,7 +1728,8 @@ func bandMany[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStr
 			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
 		}
 	case dstOffsets == srcOffsets:
-		for i := range count {
+		i := 0
+		for ; i < count; i++ {
 			at := *index(dstOffsets, i)
 			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
@@ -1742,7 +1781,8 @@ func borOne[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStrid
 			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
 		}
 	case dstOffsets == srcOffsets:
-		for i := range count {
+		i := 0
+		for ; i < count; i++ {
 			at := *index(dstOffsets, i)
 			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
@@ -1805,7 +1845,8 @@ func borFew[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStrid
 			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
 		}
 	case dstOffsets == srcOffsets:
-		for i := range count {
+		i := 0
+		for ; i < count; i++ {
 			at := *index(dstOffsets, i)
 			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
@@ -1860,7 +1901,8 @@ func borMany[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStri
 			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
 		}
 	case dstOffsets == srcOffsets:
-		for i := range count {
+		i := 0
+		for ; i < count; i++ {
 			at := *index(dstOffsets, i)
 			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
@@ -1912,7 +1954,8 @@ func bxorOne[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStri
 			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
 		}
 	case dstOffsets == srcOffsets:
-		for i := range count {
+		i := 0
+		for ; i < count; i++ {
 			at := *index(dstOffsets, i)
 			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
@@ -1975,7 +2018,8 @@ func bxorFew[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStri
 			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
 		}
 	case dstOffsets == srcOffsets:
-		for i := range count {
+		i := 0
+		for ; i < count; i++ {
 			at := *index(dstOffsets, i)
 			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
@@ -2030,7 +2074,8 @@ func bxorMany[T integer](dst, src unsafe.Pointer, size, count, dstStride, srcStr
 			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
 		}
 	case dstOffsets == srcOffsets:
-		for i := range count {
+		i := 0
+		for ; i < count; i++ {
 			at := *index(dstOffsets, i)
 			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}

@@ -32,14 +32,14 @@ func instructionSets() []instructionSet {
 
 // install sets up the set's copy kernels, and returns its reductions.
 func (set instructionSet) install() []reduction {
-	directMove = 0
+	directMove, directDeliver = 0, 0
 	if set == plainGo {
 		return nil
 	}
 	copyBlocks, reductions := copyBlocksAVX2, reductionsAVX2
 	if set == avx512 {
 		copyBlocks, reductions = copyBlocksAVX512, reductionsAVX512
-		copier.list, directMove = copyListAVX512, loopMove
+		copier.list, directMove, directDeliver = copyListAVX512, loopMove, stringDeliver-1
 	}
 	for size := vectorBytes + 1; size < len(copyKernels); size++ {
 		copyKernels[size] = copyBlocks

@@ -788,7 +788,16 @@ func streamAVX512(dst, src unsafe.Pointer, size int)
 func moveLong(dst, src *byte, size int)
 
 //go:noescape
+func deliverLong(dst, src *byte, size int)
+
+//go:noescape
 func repMove(dst, src unsafe.Pointer, size int)
+
+//go:noescape
+func copyRowsAhead(dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int)
+
+//go:noescape
+func copyRowsByString(dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int)
 
 //go:noescape
 func copyListAVX512(dst, src unsafe.Pointer, starts *int, count int, dstOffsets, srcOffsets *int, dstBias, srcBias int)

@@ -123,12 +123,10 @@ func flat(n *layout.Node) bool { return n == nil || n.Child == nil && n.Unit != 
 // move applies o to the next n > 0 bytes of the two streams. It descends both
 // trees together, and hands whole series of blocks to the kernels.
 func (o *operator) move(dst, src side, n int) {
-	// The whole of a short column or index list goes without a division.
+	// The whole of a series goes without a division.
 	lead := leader(dst.node, src.node)
-	if lead != nil && n == lead.Size && dst.at|src.at == 0 && n <= sliceBytes && lead.Unit < alignBytes && flat(dst.node) && flat(src.node) {
-		unit := lead.Unit
-		to, from := rowsOf(dst.first, dst.node, unit), rowsOf(src.first, src.node, unit)
-		o.kernelFor(unit)(to.first, from.first, unit, lead.Count, to.stride, from.stride, to.offsets, from.offsets)
+	if lead != nil && n == lead.Size && dst.at|src.at == 0 && lead.Unit != 0 {
+		o.series(nest{rowsOf(dst.first, dst.node, lead.Unit), dst.child()}, nest{rowsOf(src.first, src.node, lead.Unit), src.child()}, lead.Unit, lead.Count)
 		return
 	}
 	switch {
@@ -140,6 +138,15 @@ func (o *operator) move(dst, src side, n int) {
 		o.moveLists(dst, src, n)
 	default:
 		o.moveSeries(dst, src, n, lead.Unit)
+	}
+}
+
+// series applies o to count parts of size unit.
+func (o *operator) series(dst, src nest, unit, count int) {
+	if dst.child == nil && src.child == nil {
+		o.blocks(dst.rows, src.rows, unit, count)
+	} else {
+		o.moveNested(dst, src, unit, count)
 	}
 }
 
@@ -155,10 +162,8 @@ func (o *operator) moveSeries(dst, src side, n, unit int) {
 		return
 	case !dstWhole || !srcWhole || count == 0:
 		done = o.movePart(dst, src, n)
-	case dst.child() == nil && src.child() == nil:
-		o.blocks(to, from, unit, count)
 	default:
-		o.moveNested(nest{to, dst.child()}, nest{from, src.child()}, unit, count)
+		o.series(nest{to, dst.child()}, nest{from, src.child()}, unit, count)
 	}
 	if done < n {
 		o.move(dst.skip(done), src.skip(done), n-done)

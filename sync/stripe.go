@@ -37,15 +37,17 @@ func StripesOf(address uint64, n int) StripeSet {
 	return StripeSet(bits.RotateLeft16(uint16(1<<count-1), int(first%stripeCount)))
 }
 
-// TryLock returns the locked stripe of n > 0 bytes, or nil if they lie in several
-// or it is taken. holder is one more than the caller's rank in the world.
-func (t *Stripes) TryLock(address uint64, n int, holder uint32) *Stripe {
-	s := &t[address>>stripeShift%stripeCount]
-	if (address^(address+uint64(n)-1))>>stripeShift == 0 && s.holder.CompareAndSwap(0, holder) {
-		memory.Edge()
-		return s
-	}
-	return nil
+// Of returns the stripe of one byte, or of an aligned word.
+func (t *Stripes) Of(address uint64) *Stripe { return &t[address>>stripeShift%stripeCount] }
+
+// InOneStripe reports whether n > 0 bytes lie in one stripe.
+func InOneStripe(address uint64, n int) bool { return address^(address+uint64(n)-1) < 1<<stripeShift }
+
+// TryLock takes s if it is free. holder is one more than the caller's rank in the world.
+func (s *Stripe) TryLock(holder uint32) bool {
+	taken := s.holder.CompareAndSwap(0, holder)
+	memory.Edge()
+	return taken
 }
 
 // Unlock undoes TryLock.

@@ -22,7 +22,8 @@ type call struct {
 
 // batch issues c if it can, and then returns its channel. The source of a
 // compare-and-swap is its two words. The engine is not locked.
-func (w *core) batch(c call, e *element, source, result []byte) *channel {
+func (v *view) batch(c call, source, result []byte) *channel {
+	w, e := v.core, &v.element
 	size := len(result)
 	if c.kind == stats.Put || c.kind == stats.Accumulate {
 		size = len(source)
@@ -37,7 +38,7 @@ func (w *core) batch(c call, e *element, source, result []byte) *channel {
 	}
 	w.engine.Lock()
 	ch := w.targets[c.target].channel
-	if ch == nil || !ch.batching || offset < ch.from || offset >= ch.to || offset+uint64(size) > ch.to || ch.gated() || !w.alive() ||
+	if ch == nil || !ch.batching || offset < ch.from || offset >= ch.to || offset+uint64(size) > ch.to || ch.gated() || w.engine.Failed() ||
 		!w.epoch.Access(c.target).Open() && !w.epoch.Use() || !ch.peer.TryRoom(len(source), credit) {
 		w.engine.Unlock()
 		return nil

@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
-	"reflect"
+	"path"
 	"runtime"
 	"slices"
 	"strings"
@@ -15,25 +15,24 @@ import (
 )
 
 // A site is the innermost frames of a call's stack.
-type site [8]uintptr
+type site [16]uintptr
 
 func callSite() (s site) {
 	runtime.Callers(3, s[:])
 	return s
 }
 
-var thisPackage = reflect.TypeFor[core]().PkgPath() + "."
-
-// String names the call and where the program made it.
+// String names the call and where the program made it. A closure that was inlined takes the
+// name of the program's package, so frames are told apart by their files.
 func (h *heldOperation) String() string {
-	call := "an operation"
-	for frames := runtime.CallersFrames(h.site[:]); ; {
-		frame, more := frames.Next()
-		if !strings.HasPrefix(frame.Function, thisPackage) || !more {
-			return fmt.Sprintf("%s at %s:%d", call, frame.File, frame.Line)
-		}
+	frames := runtime.CallersFrames(h.site[:])
+	frame, more := frames.Next()
+	call, ours := "an operation", path.Dir(frame.File)
+	for more && path.Dir(frame.File) == ours && !strings.HasSuffix(frame.File, "_test.go") {
 		call = frame.Function[strings.LastIndexByte(frame.Function, '.')+1:]
+		frame, more = frames.Next()
 	}
+	return fmt.Sprintf("%s at %s:%d", call, frame.File, frame.Line)
 }
 
 func (h *heldOperation) checkOverlap() error {

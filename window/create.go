@@ -69,7 +69,7 @@ func create[T any](c *comm.Comm, flavor Flavor, opts []Option, local error, prov
 	}
 	cfg, err := configure(flavor, opts)
 	g := groupOf(c)
-	w := &Win[T]{core: &core{engine: g.Engine(), comm: c, group: g, config: cfg, subject: cfg.subject()}}
+	w := &Win[T]{view{core: &core{engine: g.Engine(), comm: c, group: g, config: cfg, subject: cfg.subject()}}}
 	local = errors.Join(local, err, w.init(datatype.Of[T](), memory.SizeOf[T](), &cfg))
 	if g.Size() > rmasync.MaxRanks {
 		local = fmt.Errorf("%w: a window can have %d ranks", ErrRange, rmasync.MaxRanks)
@@ -206,7 +206,9 @@ func (w *core) meet(cards []card, control engine.Control) error {
 		w.anyFar = w.anyFar || n == nil
 	}
 	w.self = w.targets[g.Rank()].near
-	w.self.watched = slices.ContainsFunc(w.targets, func(t target) bool { return t.near == nil }) || cards[g.Rank()].memory == 0 && g.Size() > 1
+	if w.anyFar || cards[g.Rank()].memory == 0 && g.Size() > 1 {
+		w.self.duties.Or(mustAssist)
+	}
 	w.notifications.Given = w.self.control.Notifications
 	w.notifications.Taken = make([]atomic.Uint64, len(w.notifications.Given))
 
@@ -249,6 +251,12 @@ func (w *core) approach(rank int, c *card, control engine.Control) (*near, error
 		}
 	}
 	n.mapped = len(n.mem) == c.size && w.config.Flavor != FlavorDynamic
+	if n.address%8 == 0 {
+		n.alignedWords = uint(len(n.mem) / 8)
+	}
+	if n.wordsToGet = uint64(max(len(n.mem)-7, 0)); !memory.TotalStoreOrder {
+		n.markWritten() // loads need ordering too
+	}
 	n.control, n.stripes = rmasync.ControlAt(words, g.Size()), memory.As[rmasync.Stripes](stripes)
 	w.nearby = append(w.nearby, n)
 	return n, nil

@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 
 	"github.com/rma/rma/datatype"
-	"github.com/rma/rma/internal/memory"
 	"github.com/rma/rma/internal/stats"
 	"github.com/rma/rma/pack"
 	rmasync "github.com/rma/rma/sync"
@@ -123,46 +122,6 @@ func compareAndSwap(old, scalar []byte, compare, swap uint64) {
 		setWord(scalar, swap)
 	}
 	setWord(old, was)
-}
-
-// The helpers of the short path are each small enough to inline.
-
-// reach returns a direct target, or else nil.
-func (w *core) reach(target int) *near {
-	if uint(target) < uint(len(w.direct)) {
-		return w.direct[target]
-	}
-	return nil
-}
-
-// allows reports whether n is a target in an open epoch, with size bytes at element disp.
-func (w *core) allows(n *near, disp, unit, size int) bool {
-	return n != nil && w.epoch.Probed(n.access).Open() && n.holds(disp, unit, size)
-}
-
-func (n *near) holds(disp, unit, size int) bool {
-	return uint(disp) <= uint(len(n.mem))/uint(unit) && size <= len(n.mem)-disp*unit
-}
-
-// opensFence is allows for the first operation of a fence epoch.
-//
-//go:noinline
-func (w *core) opensFence(n *near, disp, unit, size int) bool {
-	return n.holds(disp, unit, size) && w.epoch.Use()
-}
-
-// tryLock takes the one stripe of size > 0 bytes at offset, or else returns nil.
-func (n *near) tryLock(offset, size int) *rmasync.Stripe {
-	return n.stripes.TryLock(n.address+uint64(offset), size, n.holder)
-}
-
-// applies reports whether op can take the short path on elements of this type.
-func (e *element) applies(op datatype.Op) bool { return e.operators>>op&1 != 0 }
-
-func (n *near) markWritten() {
-	if n.written.Load() == 0 {
-		memory.StoreRelease(&n.written, 1)
-	}
 }
 
 // move copies between slices of one length.

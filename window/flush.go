@@ -21,30 +21,17 @@ func beforeAtomic() {
 	}
 }
 
-// flushable reports whether n is a direct target under a passive epoch.
-func (w *core) flushable(n *near) bool { return n != nil && w.epoch.Probed(n.access).Passive() }
-
 // Flush returns once this rank's operations on target are complete there: any rank
 // that looks sees them. It needs a passive epoch on target, and returns holding the
 // lock. See MPI-3.1 §11.5.4.
 func (w *Win[T]) Flush(target int) error {
-	if n := w.reach(target); w.flushable(n) && w.alive() {
-		if !memory.TotalStoreOrder || n.written.Load() != 0 {
-			memory.Barrier()
-		}
-		w.look(n)
-		return nil
-	}
-	return w.flush("Flush", target, remoteCompletion)
+	return w.flushDirect(target)
 }
 
 // FlushLocal returns once the slices of this rank's operations on target are the
 // caller's again. It needs a passive epoch on target.
 func (w *Win[T]) FlushLocal(target int) error {
-	if w.flushable(w.reach(target)) {
-		return nil
-	}
-	return w.flush("FlushLocal", target, localCompletion)
+	return w.flushDirectLocally(target)
 }
 
 // FlushAll is Flush of every target that this rank has locked. Under LockAll it
@@ -80,9 +67,17 @@ func (w *Win[T]) Sync() error {
 	return w.failed("Sync", err)
 }
 
-//go:noinline
-func (w *core) flush(call string, target int, l level) error {
-	return w.failed(call, w.flushTarget(target, l))
+func (w *core) flush(target int) error {
+	if n := w.reach(target); n != nil && w.isPassive(n) && !w.engine.Failed() {
+		memory.Barrier()
+		w.look(n)
+		return nil
+	}
+	return w.failed("Flush", w.flushTarget(target, remoteCompletion))
+}
+
+func (w *core) flushLocal(target int) error {
+	return w.failed("FlushLocal", w.flushTarget(target, localCompletion))
 }
 
 func (w *core) flushTarget(target int, l level) error {

@@ -65,6 +65,15 @@ func (s *service) Settle() {
 	}
 }
 
+// Fail tells the short paths, which do not ask the engine.
+func (s *service) Fail() {
+	for w := range s.windows {
+		for i := 0; w.ready && i < len(w.nearby); i++ {
+			w.nearby[i].duties.Or(mustFail)
+		}
+	}
+}
+
 // Close marks the windows that are left as freed. The engine frees their memory.
 func (s *service) Close() (err error) {
 	for w := range s.windows {

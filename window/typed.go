@@ -11,25 +11,26 @@ import (
 // attributes are a TargetType and perhaps an OriginType. Checking in general
 // takes longer than moving a short column. It reports whether it has applied c, and
 // leaves all else, errors included, to the general path.
-func (w *core) applyTyped(c call, e *element, mem []byte, attrs []Attr) bool {
+func (v *view) applyTyped(c call, mem []byte, attrs []Attr) bool {
+	w, e := v.core, &v.element
 	n, theirs, mine := w.reach(c.target), &attrs[len(attrs)-1], &attrs[0]
 	if mine.kind == targetTypeAttr {
 		theirs, mine = mine, theirs
 	}
-	if theirs.kind != targetTypeAttr || !usable(theirs.typ) || len(attrs) > 2 || !w.allows(n, c.disp, e.size, 0) {
+	if theirs.kind != targetTypeAttr || !usable(theirs.typ) || len(attrs) > 2 || n == nil || !w.isOpen(n) || uint(c.disp) > uint(e.maxDisp) {
 		return false
 	}
 	layout, size := theirs.typ, theirs.typ.Size()
 	lb, extent := layout.TrueExtent()
 	start := c.disp*e.size + lb
-	if start < 0 || start > len(n.mem) || extent > len(n.mem)-start || layout.Dense() {
+	if start < 0 || start > len(n.mem) || extent > len(n.mem)-start {
 		return false
 	}
 	var origin, target pack.Buffer
 	origin.Mem, target.Mem, target.Base, target.Type = mem, n.mem, start-lb, layout
 	if len(attrs) == 2 {
 		origin.Type = mine.typ
-		if mine.kind != originTypeAttr || !usable(origin.Type) || origin.Type.Signature() != layout.Signature() {
+		if mine.kind != originTypeAttr || origin.Type != layout && (!usable(origin.Type) || origin.Type.Signature() != layout.Signature()) {
 			return false
 		}
 		if lb, extent := origin.Type.TrueExtent(); lb < 0 || lb > len(mem) || extent > len(mem)-lb {
@@ -54,7 +55,9 @@ func (w *core) applyTyped(c call, e *element, mem []byte, attrs []Attr) bool {
 		pack.Transfer(&target, &origin, 0, size, c.op, e.plain)
 		n.stripes.Unlock(held)
 	}
-	w.stats.Segments.AddMany(layout.Segments(), size)
+	if !layout.Dense() {
+		w.stats.Segments.AddMany(layout.Segments(), size)
+	}
 	if h := &n.counters[c.kind]; !h.TryAdd(size) {
 		h.Add(size)
 	}

@@ -15,7 +15,11 @@ import (
 )
 
 // A Win is a window whose displacements count elements of T.
-type Win[T any] struct {
+type Win[T any] struct{ view }
+
+// A view is a Win without its type parameter. The work is done in its methods: those of
+// a generic type are compiled in the caller's package, where little of this module inlines.
+type view struct {
 	*core
 	element
 }
@@ -24,6 +28,8 @@ type Win[T any] struct {
 type element struct {
 	typ  *datatype.Type
 	size int
+	// maxDisp is beyond any window's end, and small enough to multiply by size.
+	maxDisp int
 	// plain is the kind of T's elements if they fill it, and otherwise Mixed.
 	plain  datatype.Kind
 	padded bool
@@ -31,9 +37,21 @@ type element struct {
 	// scalar is set.
 	operators uint64
 	scalar    bool
+	word      wordKind
 	// array is the latest type of several padded elements.
 	array atomic.Pointer[datatype.Type]
 }
+
+// A wordKind says how to add elements that are one real number of 8 bytes.
+type wordKind uint8
+
+const (
+	notWord wordKind = iota
+	integerWord
+	floatWord
+)
+
+var wordKinds = [datatype.NumKinds]wordKind{datatype.KindInt64: integerWord, datatype.KindUint64: integerWord, datatype.KindFloat64: floatWord}
 
 func (e *element) init(typ *datatype.Type, size int, cfg *config) error {
 	if err := typ.Err(); err != nil {
@@ -42,13 +60,16 @@ func (e *element) init(typ *datatype.Type, size int, cfg *config) error {
 	if typ.Size() == 0 {
 		return fmt.Errorf("%w: the element type has no bytes", ErrType)
 	}
-	e.typ, e.size, e.padded = typ, size, typ.Size() != size
+	e.typ, e.size, e.maxDisp, e.padded = typ, size, maxBytes/size, typ.Size() != size
 	if e.padded {
 		return nil
 	}
 	e.plain = typ.Kind()
 	if !cfg.integerAtomics {
 		e.operators, e.scalar = operatorsByKind[e.plain], swappable(e.plain) && e.plain.Size() == size
+	}
+	if e.scalar {
+		e.word = wordKinds[e.plain]
 	}
 	return nil
 }
@@ -156,15 +177,29 @@ type near struct {
 	holder   uint32 // how this rank signs a stripe
 	control  rmasync.Control
 	link     transport.SharedLink // nil for this rank
-	// written is set once this rank has stored through mem. Until then a flush has
-	// nothing to make visible.
-	written atomic.Uint32
-	rank    int
-	// watched says that this is the rank itself, and that peers send it messages.
-	watched bool
-	mapped  bool   // mem is the target's memory
-	starts  uint64 // epochs that this rank has started on it
+	// A word lies in mem if it starts before byte wordsToGet. wordsToPut is 0 until
+	// duties has the barrier, and then the same.
+	wordsToGet uint64
+	wordsToPut atomic.Uint64
+	// alignedWords counts the words of mem, or is 0 if they can straddle stripes.
+	alignedWords uint
+	duties       atomic.Uint32
+	rank         int
+	mapped       bool   // mem is the target's memory
+	starts       uint64 // epochs that this rank has started on it
 }
+
+// The duties of a flush of a direct target. None is ever lifted.
+const (
+	// mustOrder says that this rank has stored through mem.
+	mustOrder = 1 << iota
+	// mustAssist says that the target is the rank itself, and that peers send it messages.
+	mustAssist
+	// mustFail says that the job has failed.
+	mustFail
+)
+
+func (n *near) has(duty uint32) bool { return n.duties.Load()&duty != 0 }
 
 // nudge follows an update of one of n's control words.
 func (w *core) nudge(n *near) {
@@ -247,10 +282,10 @@ func checkAlignment[T any](mem []byte) error {
 // View returns the same window, with the same epochs, in elements of U. It is not
 // collective. Freeing any view frees the window.
 func View[U, T any](w *Win[T]) (*Win[U], error) {
-	view := &Win[U]{core: w.core}
+	other := &Win[U]{view{core: w.core}}
 	err := w.epoch.Live()
 	if err == nil {
-		err = view.init(datatype.Of[U](), memory.SizeOf[U](), &w.config)
+		err = other.init(datatype.Of[U](), memory.SizeOf[U](), &w.config)
 	}
 	if err == nil {
 		err = checkAlignment[U](w.local)
@@ -258,5 +293,5 @@ func View[U, T any](w *Win[T]) (*Win[U], error) {
 	if err != nil {
 		return nil, w.failed("View", err)
 	}
-	return view, nil
+	return other, nil
 }

@@ -45,6 +45,8 @@ type Config struct {
 type Service interface {
 	// Settle gives up what other ranks may be waiting for, before the rank leaves.
 	Settle()
+	// Fail says that the engine has an error from now on. Locked.
+	Fail()
 	// Close runs once no transport does.
 	Close() error
 }
@@ -130,6 +132,9 @@ func (e *Engine) Err() error {
 	return nil
 }
 
+// Failed reports whether Err has an error.
+func (e *Engine) Failed() bool { return e.failure.Load() != nil }
+
 // Service returns the engine's service, which create makes on first use. Locked.
 func (e *Engine) Service(create func() (Service, error)) (Service, error) {
 	if e.service == nil {
@@ -178,6 +183,9 @@ func (e *Engine) fail(cause *fault.PeerError) {
 func (e *Engine) stop(err error) bool {
 	if !e.failure.CompareAndSwap(nil, &err) {
 		return false
+	}
+	if e.service != nil {
+		e.service.Fail()
 	}
 	e.cancel(err)
 	e.Stir()

@@ -12,9 +12,12 @@ import (
 const TotalStoreOrder = true
 
 // Barrier orders all earlier loads and stores before all later ones.
+//
+// It rewrites a word below the frame, where the runtime keeps 800 bytes spare. A variable
+// would have to be zeroed first, and the barrier would then wait for that store too.
 func Barrier() {
-	var word uint32
-	atomic.AddUint32(&word, 1)
+	var here [0]uint32
+	atomic.OrUint32((*uint32)(unsafe.Add(unsafe.Pointer(&here), -256)), 0)
 }
 
 // StoreRelease stores v after all earlier loads and stores. Any x86 store does
@@ -24,9 +27,8 @@ func StoreRelease(p *atomic.Uint32, v uint32) { *(*uint32)(unsafe.Pointer(p)) = 
 // StoreRelease64 is StoreRelease of a wider word.
 func StoreRelease64(p *atomic.Uint64, v uint64) { *(*uint64)(unsafe.Pointer(p)) = v }
 
-// Add counts one more, of size n.
-func (t *Tally) Add(n uint64) {
-	words := (*[2]uint64)(unsafe.Pointer(t))
-	words[0]++
-	words[1] += n
-}
+// Add adds to a counter that one goroutine at a time adds to.
+func (c *Counter) Add(n uint64) { c.n += n }
+
+// Peek is p.Load as a plain operand, which the compiler may merge with an earlier one.
+func Peek(p *atomic.Uintptr) uintptr { return *(*uintptr)(unsafe.Pointer(p)) }

@@ -22,8 +22,8 @@ func Barrier() {
 // StoreRelease64 is StoreRelease of a wider word.
 func StoreRelease64(p *atomic.Uint64, v uint64) { p.Store(v) }
 
-// Add counts one more, of size n.
-func (t *Tally) Add(n uint64) {
-	t.Count.Store(t.Count.Load() + 1)
-	t.Sum.Store(t.Sum.Load() + n)
-}
+// Add adds to a counter that one goroutine at a time adds to.
+func (c *Counter) Add(n uint64) { atomic.StoreUint64(&c.n, c.Load()+n) }
+
+// Peek is p.Load.
+func Peek(p *atomic.Uintptr) uintptr { return p.Load() }

@@ -76,3 +76,12 @@ func Overlap(a, b []byte) bool {
 func Within(b []byte, at, n int) []byte {
 	return slice(unsafe.Add(unsafe.Pointer(unsafe.SliceData(b)), at), n)
 }
+
+// At returns n bytes from p on.
+func At(p unsafe.Pointer, n int) []byte { return slice(p, n) }
+
+// Word returns the 8 bytes of b from at on, for a caller that has checked the bounds. They
+// need no alignment on the processors that the module runs on.
+func Word(b []byte, at int) *uint64 {
+	return (*uint64)(unsafe.Add(unsafe.Pointer(unsafe.SliceData(b)), at))
+}

@@ -137,24 +137,39 @@ func (x x86) unsizedSeries() series {
 	return s
 }
 
-// eachBlock emits the rest of a kernel: body for each block, and the return.
+// eachBlock emits the rest of a kernel: body for each block, and the return. Offsets are
+// added out of line, so that a strided loop takes one jump for each block.
 func (x x86) eachBlock(label string, s series, body func(dst, src reg.Register)) {
-	x.Label(label)
-	var block [2]reg.Register
+	indexed, block := x.GP64(), [2]reg.Register{x.GP64(), x.GP64()}
+	x.MOVQ(s.sides[0].offsets, indexed)
+	x.ORQ(s.sides[1].offsets, indexed)
+	next := func() {
+		for i, side := range s.sides {
+			x.MOVQ(side.first, block[i])
+			x.ADDQ(side.stride, side.first)
+		}
+	}
+	x.JZ(to(label + "_strided"))
+	x.Label(label + "_indexed")
+	next()
 	for i, side := range s.sides {
 		strided := label + []string{"_dst", "_src"}[i]
-		block[i] = x.GP64()
-		x.MOVQ(side.first, block[i])
-		x.ADDQ(side.stride, side.first)
 		x.TESTQ(side.offsets, side.offsets)
 		x.JZ(to(strided))
 		x.ADDQ(mem(side.offsets, nil, 0), block[i])
 		x.ADDQ(operand.U8(8), side.offsets)
 		x.Label(strided)
 	}
+	x.JMP(to(label))
+	x.Label(label + "_next")
+	x.TESTQ(indexed, indexed)
+	x.JNZ(to(label + "_indexed"))
+	x.Label(label + "_strided")
+	next()
+	x.Label(label)
 	body(block[0], block[1])
 	x.DECQ(s.count)
-	x.JNZ(to(label))
+	x.JNZ(to(label + "_next"))
 	x.ret()
 }
 

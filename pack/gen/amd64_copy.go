@@ -28,8 +28,10 @@ func (x x86) copies() {
 		x.ret()
 	}
 	if x.width == 64 {
-		x.move()
+		x.move("move", "directMove")
+		x.move("deliver", "directDeliver")
 		x.repMove()
+		x.copyRows()
 		x.copyList()
 		x.permute(32)
 		x.permute(64)
@@ -77,11 +79,11 @@ func (x x86) copyLong(size, dst, src reg.Register, store func(reg.Register, oper
 }
 
 // move is the entry for slices of more than 256 bytes. It copies at once those
-// that are distinct and no longer than directMove, and leaves the others to Go.
-func (x x86) move() {
-	x.function("moveLong", "dst, src *byte, size int")
+// that are distinct and no longer than the variable limit, and leaves the others to Go.
+func (x x86) move(name, limit string) {
+	x.function(name+"Long", "dst, src *byte, size int")
 	size, dst, src, apart := x.arg("size"), x.arg("dst"), x.arg("src"), x.GP64()
-	x.CMPQ(size, operand.NewDataAddr(operand.Symbol{Name: "·directMove"}, 0))
+	x.CMPQ(size, operand.NewDataAddr(operand.Symbol{Name: "·" + limit}, 0))
 	x.JA(to("other"))
 	x.CMPQ(size, imm(512))
 	x.JA(to("long"))
@@ -102,7 +104,7 @@ func (x x86) move() {
 	x.copyLong(size, dst, src, x.storeVector)
 	x.ret()
 	x.Label("other")
-	x.Instruction(&ir.Instruction{Opcode: "JMP", Operands: []operand.Op{operand.NewDataAddr(operand.Symbol{Name: "·moveOther"}, 0)}, IsTerminal: true})
+	x.Instruction(&ir.Instruction{Opcode: "JMP", Operands: []operand.Op{operand.NewDataAddr(operand.Symbol{Name: "·" + name + "Other"}, 0)}, IsTerminal: true})
 }
 
 // halves addresses vector i of eight: four at the start of a block, and four at its end.
@@ -113,13 +115,18 @@ func halves(block, size reg.Register, i int) operand.Mem {
 	return mem(block, size, 64*i-512)
 }
 
-// repMove is the string instruction, which avo does not know.
+// repeatMoveByte is the string instruction, which avo does not know.
+func (x x86) repeatMoveByte() {
+	registers := []operand.Op{reg.RDI, reg.RSI, reg.RCX}
+	x.Instruction(&ir.Instruction{Opcode: "REP; MOVSB", Inputs: registers, Outputs: registers})
+}
+
 func (x x86) repMove() {
 	x.function("repMove", copyParams)
 	x.Load(x.Param("dst"), reg.RDI)
 	x.Load(x.Param("src"), reg.RSI)
 	x.Load(x.Param("size"), reg.RCX)
-	x.Instruction(&ir.Instruction{Opcode: "REP; MOVSB", Inputs: []operand.Op{reg.RDI, reg.RSI, reg.RCX}})
+	x.repeatMoveByte()
 	x.RET()
 }
 
@@ -128,7 +135,12 @@ func (x x86) repMove() {
 func (x x86) copyBlocks() {
 	x.function("copyBlocks"+x.isa, kernelParams)
 	s := x.series()
-	for half := 32; half <= 2*x.width; half *= 2 {
+	half := 32
+	if x.width == 64 {
+		half = 64
+		x.copyShortBlocks(s)
+	}
+	for ; half <= 2*x.width; half *= 2 {
 		longer, width := fmt.Sprint("over", 2*half), min(half, x.width)
 		x.CMPQ(s.size, imm(2*half))
 		x.JA(to(longer))
@@ -139,6 +151,71 @@ func (x x86) copyBlocks() {
 		x.Label(longer)
 	}
 	x.eachBlock("long", s, func(dst, src reg.Register) { x.copyLong(s.size, dst, src, x.storeVector) })
+}
+
+// copyShortBlocks is the part of copyBlocks for up to 64 bytes. Overlapping halves would
+// cross more cache lines. Masks are quicker from the second cache, and slower in the first.
+func (x x86) copyShortBlocks(s series) {
+	x.CMPQ(s.size, imm(64))
+	x.JA(to("over64"))
+	x.CMPQ(s.count, imm(256))
+	x.JA(to("masked"))
+	for tail := 8; tail <= 16; tail *= 2 {
+		longer := fmt.Sprint("over", 32+tail)
+		x.CMPQ(s.size, imm(32+tail))
+		x.JA(to(longer))
+		x.eachBlock(fmt.Sprint("upto", 32+tail), s, func(dst, src reg.Register) {
+			x.load(32, mem(src, nil, 0), x.vec(32, 0))
+			x.load(tail, mem(src, s.size, -tail), x.vec(tail, 1))
+			x.store(32, x.vec(32, 0), mem(dst, nil, 0))
+			x.store(tail, x.vec(tail, 1), mem(dst, s.size, -tail))
+		})
+		x.Label(longer)
+	}
+	x.Label("masked")
+	mask := x.GP64()
+	x.MOVQ(operand.I32(-1), mask)
+	x.BZHIQ(s.size, mask, mask)
+	x.KMOVQ(mask, reg.K1)
+	x.eachBlock("upto64", s, func(dst, src reg.Register) {
+		x.VMOVDQU8_Z(mem(src, nil, 0), reg.K1, x.vec(64, 0))
+		x.VMOVDQU8(x.vec(64, 0), reg.K1, mem(dst, nil, 0))
+	})
+	x.Label("over64")
+}
+
+// copyRows are the kernels for strided blocks of at least four vectors that do not
+// fit in the first cache. One fetches the next block's source while it copies this
+// one's. The other is the string instruction.
+func (x x86) copyRows() {
+	x.function("copyRowsAhead", kernelParams)
+	s := x.series()
+	x.eachBlock("row", s, func(dst, src reg.Register) {
+		at, next := x.GP64(), s.sides[1].first
+		x.XORL(at.As32(), at.As32())
+		x.Label("ahead")
+		for line := range 4 {
+			x.PREFETCHT0(mem(next, at, 64*line))
+		}
+		x.ADDQ(imm(256), at)
+		x.CMPQ(at, s.size)
+		x.JB(to("ahead"))
+		x.copyLong(s.size, dst, src, x.storeVector)
+	})
+
+	x.function("copyRowsByString", kernelParams)
+	s = x.series()
+	x.Label("row")
+	x.MOVQ(s.sides[0].first, reg.RDI)
+	x.MOVQ(s.sides[1].first, reg.RSI)
+	x.MOVQ(s.size, reg.RCX)
+	x.repeatMoveByte()
+	for _, side := range s.sides {
+		x.ADDQ(side.stride, side.first)
+	}
+	x.DECQ(s.count)
+	x.JNZ(to("row"))
+	x.RET()
 }
 
 // copyList copies blocks of unlike sizes. A mask, not a branch, handles any

@@ -23,6 +23,12 @@ func {{.Name}}{{.TypeParams}}(` + kernelParams + `) {
 	case dstOffsets == nil && srcOffsets == nil:
 		{{- if eq .Name "copyOne" "copyTwo"}}
 		if count >= farCount && min(dstStride, srcStride) >= farStride {
+			{{- if eq .Name "copyOne"}}
+			for ; count > 1; count, to, from = count-2, to+2*dstStride, from+2*srcStride {
+				d, s := unsafe.Add(dst, to), unsafe.Add(src, from)
+				*(*T)(d), *(*T)(unsafe.Add(d, dstStride)) = *(*T)(s), *(*T)(unsafe.Add(s, srcStride))
+			}
+			{{- end}}
 			for ; count > 0; count, to, from = count-1, to+dstStride, from+srcStride {
 				step(unsafe.Add(dst, to), unsafe.Add(src, from))
 			}
@@ -60,7 +66,18 @@ func {{.Name}}{{.TypeParams}}(` + kernelParams + `) {
 			step(unsafe.Add(dst, *index(dstOffsets, i+1)), unsafe.Add(s, srcStride))
 		}
 	case dstOffsets == srcOffsets:
-		for i := range count {
+		i := 0
+		{{- if eq .Name "copyOne"}}
+		for ; i+4 <= count; i += 4 {
+			at := (*[4]int)(unsafe.Pointer(index(dstOffsets, i)))
+			a, b, c, d := at[0], at[1], at[2], at[3]
+			step(unsafe.Add(dst, a), unsafe.Add(src, a))
+			step(unsafe.Add(dst, b), unsafe.Add(src, b))
+			step(unsafe.Add(dst, c), unsafe.Add(src, c))
+			step(unsafe.Add(dst, d), unsafe.Add(src, d))
+		}
+		{{- end}}
+		for ; i < count; i++ {
 			at := *index(dstOffsets, i)
 			step(unsafe.Add(dst, at), unsafe.Add(src, at))
 		}
