@@ -21,6 +21,10 @@ func asBytes[T any](s []T) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(s))), len(s)*sizeOf[T]())
 }
 
+func asWords(mem []byte) []uint64 {
+	return unsafe.Slice((*uint64)(unsafe.Pointer(unsafe.SliceData(mem))), len(mem)/8)
+}
+
 // touched returns n zeroed elements of the Go heap that start a page, and are paged in.
 func touched[T any](n int) []T {
 	s := make([]T, n+pageSize/sizeOf[T]())

@@ -2,7 +2,6 @@ package bench
 
 import (
 	"cmp"
-	"encoding/binary"
 	"fmt"
 	"time"
 
@@ -187,8 +186,9 @@ func notified(p *pair[byte], size int) loop {
 
 // lineSum reads the first word of each cache line.
 func lineSum(mem []byte) (sum uint64) {
-	for at := 0; at+8 <= len(mem); at += 64 {
-		sum += binary.LittleEndian.Uint64(mem[at:])
+	words := asWords(mem)
+	for i := uint(0); i < uint(len(words)); i += 8 {
+		sum += words[i]
 	}
 	return sum
 }

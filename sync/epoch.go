@@ -136,17 +136,17 @@ func (e *Epoch) Use() bool {
 	if e.mode.get() != afterFence {
 		return false
 	}
-	e.change(afterFence, inFence)
+	if e.lock(); e.mode.get() == afterFence {
+		e.mode.set(inFence)
+	}
+	e.unlock()
 	return e.mode.get() == inFence
 }
 
 // Refence reopens a fence epoch without operations, which a failed call has closed.
-func (e *Epoch) Refence() { e.change(idle, afterFence) }
-
-func (e *Epoch) change(from, to mode) {
-	e.lock()
-	if e.mode.get() == from && e.Locks() == 0 {
-		e.mode.set(to)
+func (e *Epoch) Refence() {
+	if e.lock(); e.mode.get() == idle && e.Locks() == 0 {
+		e.mode.set(afterFence)
 	}
 	e.unlock()
 }
@@ -183,16 +183,26 @@ func (e *Epoch) noAccess() bool { return e.mode.get() <= afterFence && e.Locks()
 
 func (e *Epoch) isExposed() bool { return e.exposure.get() != unexposed }
 
-// enter gives up the guard, having moved to mode busy if that is legal.
-func (e *Epoch) enter(legal bool, rule string) (before mode, err error) {
-	if before = e.mode.get(); legal {
-		e.mode.set(busy)
-	} else {
-		err = e.refuse(rule)
-	}
-	e.unlock()
-	return before, err
+// isClosed reports whether no epoch of any kind is open.
+func (e *Epoch) isClosed() bool {
+	return e.mode.get() <= afterFence && e.locks.get()|e.exposure.Load() == 0
 }
+
+// enter moves to mode busy, gives up the guard, and returns the mode before.
+func (e *Epoch) enter() mode {
+	before := e.mode.get()
+	e.mode.set(busy)
+	e.unlock()
+	return before
+}
+
+// reject gives up the guard, and returns the refusal of a transition.
+func (e *Epoch) reject(rule string) error {
+	defer e.unlock()
+	return e.refuse(rule)
+}
+
+func (e *Epoch) rejectAt(rule string, target int) error { return e.reject(fmt.Sprintf(rule, target)) }
 
 // leave ends mode busy, unless the world has closed meanwhile.
 func (e *Epoch) leave(m mode) {
@@ -233,13 +243,16 @@ func (e *Epoch) describe() string {
 
 // BeginFence opens a Fence. noPrecede asserts that no operation is pending.
 func (e *Epoch) BeginFence(noPrecede bool) (wasOpen bool, err error) {
-	rule := "Fence needs other epochs to be closed"
-	if noPrecede {
-		rule = "Fence(NoPrecede) needs every epoch to be closed, or without operations"
-	}
 	e.lock()
-	before, err := e.enter(!e.isExposed() && (e.noAccess() || e.mode.get() == inFence && !noPrecede), rule)
-	return before != idle, err
+	switch {
+	case e.isExposed():
+	case e.noAccess(), e.mode.get() == inFence && !noPrecede:
+		return e.enter() != idle, nil
+	}
+	if noPrecede {
+		return false, e.reject("Fence(NoPrecede) needs every epoch to be closed, or without operations")
+	}
+	return false, e.reject("Fence needs other epochs to be closed")
 }
 
 // EndFence ends the Fence, which may have opened an epoch.
@@ -252,20 +265,20 @@ func (e *Epoch) EndFence(open bool) {
 }
 
 // BeginLock claims target. [Epoch.EndLock] or [Epoch.EndUnlock] follows.
-func (e *Epoch) BeginLock(target int) (err error) {
+func (e *Epoch) BeginLock(target int) error {
+	t := &e.targets[target]
 	e.lock()
-	switch t := &e.targets[target]; {
-	case e.mode.get() > afterFence || target == e.self && e.isExposed():
-		err = e.refuse("Lock cannot overlap this epoch")
+	switch {
+	case e.mode.get() > afterFence, target == e.self && e.exposure.get() != unexposed:
+		return e.reject("Lock cannot overlap this epoch")
 	case t.get() != None:
-		err = e.refuseAt("rank %d is locked already", target)
-	default:
-		t.set(changing)
-		e.locks.set(e.locks.get() + 1)
-		e.mode.set(idle)
+		return e.rejectAt("rank %d is locked already", target)
 	}
+	t.set(changing)
+	e.locks.set(e.locks.get() + 1)
+	e.mode.set(idle)
 	e.unlock()
-	return err
+	return nil
 }
 
 // EndLock opens the epoch on target.
@@ -273,37 +286,41 @@ func (e *Epoch) EndLock(target int, a Access) { e.targets[target].set(a) }
 
 // BeginUnlock stops operations on target, and returns the epoch that it had. If there
 // is nothing to wait for, atOnce ends the epoch too.
-func (e *Epoch) BeginUnlock(target int, atOnce bool) (a Access, err error) {
+func (e *Epoch) BeginUnlock(target int, atOnce bool) (Access, error) {
+	t := &e.targets[target]
 	e.lock()
-	switch a = e.targets[target].get(); {
+	a := t.get()
+	switch {
 	case !a.Passive():
-		err = e.refuseAt("rank %d is not under Lock", target)
+		return a, e.rejectAt("rank %d is not under Lock", target)
 	case atOnce:
-		e.dropLock(target)
+		e.dropLock(t)
 	default:
-		e.targets[target].set(changing)
+		t.set(changing)
 	}
 	e.unlock()
-	return a, err
+	return a, nil
 }
 
 // EndUnlock ends the epoch on target.
 func (e *Epoch) EndUnlock(target int) {
 	e.lock()
-	e.dropLock(target)
+	e.dropLock(&e.targets[target])
 	e.unlock()
 }
 
-func (e *Epoch) dropLock(target int) {
-	e.targets[target].set(None)
+func (e *Epoch) dropLock(target *word[Access]) {
+	target.set(None)
 	e.locks.set(e.locks.get() - 1)
 }
 
 // BeginLockAll is followed by [Epoch.EndLockAll] or [Epoch.EndAccess].
 func (e *Epoch) BeginLockAll() error {
-	e.lock()
-	_, err := e.enter(e.noAccess() && !e.isExposed(), "LockAll cannot overlap this epoch")
-	return err
+	if e.lock(); !e.isClosed() {
+		return e.reject("LockAll cannot overlap this epoch")
+	}
+	e.enter()
+	return nil
 }
 
 // EndLockAll opens the epoch, as All or Unchecked.
@@ -311,16 +328,18 @@ func (e *Epoch) EndLockAll(a Access) { e.leave(inLockAll | mode(a)) }
 
 // BeginUnlockAll stops operations, and returns the epoch that they had.
 func (e *Epoch) BeginUnlockAll() (Access, error) {
-	e.lock()
-	before, err := e.enter(Access(e.mode.get()).Passive(), "UnlockAll needs LockAll")
-	return Access(before), err
+	if e.lock(); !Access(e.mode.get()).Passive() {
+		return None, e.reject("UnlockAll needs LockAll")
+	}
+	return Access(e.enter()), nil
 }
 
 // BeginStart is followed by [Epoch.EndStart], or undone by [Epoch.EndFence].
 func (e *Epoch) BeginStart() (fenced bool, err error) {
-	e.lock()
-	before, err := e.enter(e.noAccess(), "Start cannot overlap this epoch")
-	return before == afterFence, err
+	if e.lock(); !e.noAccess() {
+		return false, e.reject("Start cannot overlap this epoch")
+	}
+	return e.enter() == afterFence, nil
 }
 
 // EndStart opens the epoch on the targets.
@@ -331,12 +350,12 @@ func (e *Epoch) EndStart(targets []int) {
 
 // BeginComplete stops operations on the targets that EndStart was given.
 func (e *Epoch) BeginComplete(targets *[]int) error {
-	e.lock()
-	_, err := e.enter(e.mode.get() == inStart, "Complete needs Start")
-	if err == nil {
-		e.mark(*targets, None)
+	if e.lock(); e.mode.get() != inStart {
+		return e.reject("Complete needs Start")
 	}
-	return err
+	e.enter()
+	e.mark(*targets, None)
+	return nil
 }
 
 func (e *Epoch) mark(targets []int, a Access) {
@@ -380,9 +399,10 @@ func (e *Epoch) EndWait(over bool) {
 
 // BeginFree refuses while any epoch is open. [Epoch.EndFence] undoes it.
 func (e *Epoch) BeginFree() (fenced bool, err error) {
-	e.lock()
-	before, err := e.enter(e.noAccess() && !e.isExposed(), "Free needs every epoch to be closed")
-	return before == afterFence, err
+	if e.lock(); !e.isClosed() {
+		return false, e.reject("Free needs every epoch to be closed")
+	}
+	return e.enter() == afterFence, nil
 }
 
 // EndFree refuses everything from now on.

@@ -74,10 +74,12 @@ func (w lockWord) grant(a Access, rank int) lockWord {
 
 // TryFree is the short form of Try. It grants a claim if nobody holds or wants the
 // lock, and otherwise changes nothing.
-func (l *Lock) TryFree(a Access, rank int) bool {
+func (l *Lock) TryFree(a Access, rank int) (granted bool) {
 	w := lockWord(l.Word.Load())
-	granted := w&(holders|writer) == 0 && !w.queued() && l.Word.CompareAndSwap(uint64(w), uint64(w.grant(a, rank)))
-	memory.Edge()
+	if w&(holders|writer)|(w^w>>ticketBits)&(MaxRanks<<servingShift) == 0 {
+		granted = l.Word.CompareAndSwap(uint64(w), uint64(w.grant(a, rank)))
+		memory.Edge()
+	}
 	return granted
 }
 

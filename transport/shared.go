@@ -1,5 +1,7 @@
 package transport
 
+import "sync/atomic"
+
 // A Handle names shared memory to the ranks of its node. Adding an offset to a
 // handle from Allocate names the bytes at that offset. Zero names nothing.
 type Handle uint64
@@ -41,6 +43,9 @@ type SharedLink interface {
 	// Distant is a hint that the peer's core shares no cache with this one, so that
 	// Limits.DistantCosts apply. It is called like the methods of a [Link].
 	Distant() bool
+	// Receipt returns a word that reaches value, modulo 2^64, once the peer's Sink has
+	// returned from every frame so far; or nil. It is called like the methods of a [Link].
+	Receipt() (word *atomic.Uint64, value uint64)
 	// CanReachBack reports whether the peer's end of the link is one-sided.
 	CanReachBack() bool
 	// Alive asks the kernel whether the peer is still there.

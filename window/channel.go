@@ -57,6 +57,8 @@ type channel struct {
 	injecting int // operations that have a lease, and requests yet to post
 	// doubtful says that the target may refuse an operation of this active epoch.
 	doubtful bool
+	// unleased is the latest message that the target may refuse, in any epoch.
+	unleased uint64
 	values   [maxUnbatched][maxValue]byte
 
 	active           bool
@@ -79,16 +81,20 @@ type replyQueue struct {
 
 func (q *replyQueue) first() *reply { return &q.ring[q.head&(len(q.ring)-1)] }
 
-func (q *replyQueue) push() *reply {
-	if q.tail-q.head == len(q.ring) {
-		grown := make([]reply, max(4, 2*len(q.ring)))
-		for i := q.head; i < q.tail; i++ {
-			grown[i&(len(grown)-1)] = q.ring[i&(len(q.ring)-1)]
-		}
-		q.ring = grown
-	}
+func (q *replyQueue) full() bool { return q.tail-q.head == len(q.ring) }
+
+// add returns a new last entry of a queue that is not full.
+func (q *replyQueue) add() *reply {
 	q.tail++
 	return &q.ring[(q.tail-1)&(len(q.ring)-1)]
+}
+
+func (q *replyQueue) grow() {
+	grown := make([]reply, max(4, 2*len(q.ring)))
+	for i := q.head; i < q.tail; i++ {
+		grown[i&(len(grown)-1)] = q.ring[i&(len(q.ring)-1)]
+	}
+	q.ring = grown
 }
 
 // channel returns the channel to a target, and counts it as used in this epoch.
@@ -154,8 +160,13 @@ func (ch *channel) append(kind engine.Kind, n int) (*engine.Header, []byte) {
 // expect records that the latest message has a reply, of bytes at to end of a stream
 // that the caller then gives.
 func (ch *channel) expect(at, end, credit int) *reply {
-	r := ch.expected.push()
-	r.at, r.end, r.number, r.credit = at, end, ch.sent, credit
+	if ch.expected.full() {
+		ch.expected.grow()
+	}
+	r := ch.expected.add()
+	if r.at, r.end, r.number, r.credit = at, end, ch.sent, credit; credit != engine.NoReply {
+		ch.peer.Borrow(credit)
+	}
 	if ch.asked = ch.sent; at < end {
 		ch.fetched = ch.sent
 		memory.StoreRelease(&ch.window.borrows, 1)
@@ -179,8 +190,12 @@ func (ch *channel) awaitAnswer(number uint64, reason stats.Sync) error {
 	if ch.gated() && ch.requested.Passive() {
 		reason = stats.Lock
 	}
-	w := ch.window
-	err := w.engine.AtLeast(engine.Wait{Account: &w.stats.Waits[reason], Inquirer: ch}, &ch.answered, number, ch.describeWait)
+	e, account := ch.window.engine, &ch.window.stats.Waits[reason]
+	e.PushLocked()
+	if ch.endBurst(); e.Glance(account, &ch.answered, number) {
+		return nil
+	}
+	err := e.AtLeast(engine.Wait{Account: account, Inquirer: ch}, &ch.answered, number, ch.describeWait)
 	ch.endBurst()
 	return err
 }
@@ -202,7 +217,7 @@ func (ch *channel) awaitLocal(wait engine.Wait, done completion) error {
 	return nil
 }
 
-// endBurst follows a wait, after which a small operation may be alone again.
+// endBurst goes with a wait, after which a small operation may be alone again.
 func (ch *channel) endBurst() {
 	if ch.lead = 0; ch.burst > 0 && ch.data.idle() {
 		ch.burst = 0
@@ -319,9 +334,13 @@ func (ch *channel) Serve(_ *engine.Peer, m *engine.Message) error {
 }
 
 func (ch *channel) advance(r *reply, n int) {
-	if r.at += n; r.at < r.end {
-		return
+	if r.at += n; r.at == r.end {
+		ch.retire(r)
 	}
+}
+
+// retire ends the first reply that is expected.
+func (ch *channel) retire(r *reply) {
 	if r.credit != engine.NoReply {
 		ch.peer.Repay(r.credit)
 	}

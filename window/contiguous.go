@@ -49,26 +49,30 @@ func (v *view) admit(target, disp, size int) *near {
 
 func (v *view) put(src unsafe.Pointer, count, target, disp int, attrs []Attr) error {
 	c, from := call{stats.Put, 0, target, disp}, memory.At(src, count*v.size)
-	if len(attrs) == 0 && v.putShort(target, disp, from) || len(attrs) > 0 && v.applyTyped(c, from, attrs) {
-		return nil
+	switch {
+	case len(attrs) > 0:
+		if v.applyTyped(c, from, attrs) {
+			return nil
+		}
+	case v.reach(target) == nil:
+		if v.batch(c, src, nil, len(from)) {
+			return nil
+		}
+	default:
+		if n := v.admit(target, disp, len(from)); n != nil {
+			n.store(disp*v.size, from)
+			return nil
+		}
 	}
 	return v.general("Put", c, from, nil, attrs)
 }
 
-func (v *view) putShort(target, disp int, from []byte) bool {
-	if v.reach(target) == nil {
-		return v.batch(call{stats.Put, 0, target, disp}, from, nil) != nil
-	}
-	n := v.admit(target, disp, len(from))
-	if n != nil {
-		n.store(disp*v.size, from)
-	}
-	return n != nil
-}
-
 func (n *near) store(at int, from []byte) {
-	n.markWritten()
-	pack.Deliver(memory.Within(n.mem, at, len(from)), from)
+	if n.markWritten(); len(from) == 8 {
+		*memory.Word(n.mem, at) = *memory.Word(from, 0)
+	} else {
+		pack.Deliver(memory.Within(n.mem, at, len(from)), from)
+	}
 	if sizes := &n.counters[stats.Put]; !sizes.TryAdd(len(from)) {
 		sizes.Add(len(from))
 	}
@@ -89,7 +93,7 @@ func (v *view) get(dst unsafe.Pointer, count, target, disp int, attrs []Attr) er
 			return nil
 		}
 	case v.reach(target) == nil:
-		if v.batch(c, nil, to) != nil {
+		if v.batch(c, nil, dst, len(to)) {
 			return nil
 		}
 	default:
@@ -155,7 +159,7 @@ func (v *view) reduce(src, old unsafe.Pointer, size, target, disp int, op dataty
 
 func (v *view) accumulate(src unsafe.Pointer, count, target, disp int, op datatype.Op, attrs []Attr) error {
 	c, from := call{stats.Accumulate, op, target, disp}, memory.At(src, count*v.size)
-	if len(attrs) == 0 && v.reduces(op, from, nil) && v.batch(c, from, nil) != nil || len(attrs) > 0 && v.applyTyped(c, from, attrs) {
+	if len(attrs) == 0 && v.reach(target) == nil && v.reduces(op) && v.batch(c, src, nil, len(from)) || len(attrs) > 0 && v.applyTyped(c, from, attrs) {
 		return nil
 	}
 	return v.general("Accumulate", c, from, nil, attrs)
@@ -163,7 +167,7 @@ func (v *view) accumulate(src unsafe.Pointer, count, target, disp int, op dataty
 
 func (v *view) getAccumulate(src, result unsafe.Pointer, count, fetched, target, disp int, op datatype.Op, attrs []Attr) error {
 	c, from, to := call{stats.GetAccumulate, op, target, disp}, memory.At(src, count*v.size), memory.At(result, fetched*v.size)
-	if len(attrs) == 0 && fetched > 0 && v.reduces(op, from, to) && v.batch(c, from, to) != nil {
+	if len(attrs) == 0 && count == fetched && v.reach(target) == nil && v.reduces(op) && v.batch(c, src, result, len(to)) {
 		return nil
 	}
 	return v.general("GetAccumulate", c, from, to, attrs)

@@ -42,7 +42,7 @@ func (w *core) fence(asserts []Assert) error {
 // meetAtFence completes operations and runs the barrier. Locked.
 func (w *core) meetAtFence(illegal error) (refusal, err error) {
 	barrier := func() error {
-		return w.group.AgreeLocked(engine.Fence, w.serial, illegal, engine.Wait{Account: &w.stats.Waits[stats.Fence]}, w.subject)
+		return w.group.AgreeLocked(engine.Fence, w.serial, illegal, &w.stats.Waits[stats.Fence], w.subject)
 	}
 	if illegal != nil || len(w.active) == 0 {
 		return nil, barrier()

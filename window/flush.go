@@ -67,45 +67,49 @@ func (w *Win[T]) Sync() error {
 	return w.failed("Sync", err)
 }
 
-func (w *core) flush(target int) error {
+func (w *core) flush(target int, l level) error {
 	if n := w.reach(target); n != nil && w.isPassive(n) && !w.engine.Failed() {
 		memory.Barrier()
 		w.look(n)
 		return nil
 	}
-	return w.failed("Flush", w.flushTarget(target, remoteCompletion))
+	var err error
+	switch {
+	case uint(target) >= uint(len(w.targets)):
+		err = w.checkRank(target)
+	case !w.epoch.Access(target).Passive():
+		_, err = w.epoch.Passive(target)
+	case w.checker != nil:
+		caught := w.checker.finish(target, l)
+		err = either(w.flushChannel(target, l), caught)
+	case l == remoteCompletion || w.borrows.Load() != 0:
+		err = w.flushChannel(target, l)
+	default:
+		err = w.engine.Err()
+	}
+	if l == localCompletion {
+		return w.failed("FlushLocal", err)
+	}
+	return w.failed("Flush", err)
 }
 
-func (w *core) flushLocal(target int) error {
-	return w.failed("FlushLocal", w.flushTarget(target, localCompletion))
-}
-
-func (w *core) flushTarget(target int, l level) error {
-	if err := w.checkRank(target); err != nil || target == NoRank {
-		return err
-	}
-	access, err := w.epoch.Passive(target)
-	if err != nil {
-		return err
-	}
-	if l == localCompletion && w.borrows.Load() == 0 && w.checker == nil {
-		return w.engine.Err()
-	}
-	caught := w.checker.finish(target, l)
+func (w *core) flushChannel(target int, l level) (err error) {
 	beforeAtomic()
-	w.engine.Lock()
-	defer w.engine.Unlock()
-	ch := w.targets[target].channel
-	if l == remoteCompletion && w.targets[target].near == nil && w.epoch.Access(target) == access {
-		if ch, err = w.channel(target); err != nil {
-			return err
+	e, t := w.engine, &w.targets[target]
+	if !e.TryLock() {
+		e.Lock()
+	}
+	ch := t.channel
+	if access := w.epoch.Access(target); t.near == nil && l == remoteCompletion && access.Passive() {
+		if ch, err = w.channel(target); err == nil {
+			ch.enter(access)
 		}
-		ch.enter(access)
 	}
 	if ch != nil {
 		err = ch.complete(l)
 	}
-	return either(err, either(w.engine.Err(), caught))
+	e.Unlock()
+	return either(err, e.Err())
 }
 
 func (w *core) flushAll(l level) error {
@@ -128,8 +132,8 @@ func (w *core) flushAll(l level) error {
 func (w *core) completeAll(l level) (refusal error) {
 	// Other goroutines append to the list meanwhile, and none shortens it in an epoch.
 	active := w.active
-	for _, ch := range active {
-		if err := ch.begin(l); err != nil {
+	for i := 0; i < len(active) && len(active) > 1; i++ {
+		if err := active[i].begin(l); err != nil {
 			return err
 		}
 	}
@@ -154,7 +158,41 @@ func (ch *channel) begin(l level) error {
 }
 
 // complete waits for the channel's operations so far. Locked.
-func (ch *channel) complete(l level) error {
+func (ch *channel) complete(l level) (err error) {
+	switch {
+	case !ch.data.settled() || !ch.atomics.settled():
+		err = ch.completeWithStreams(l)
+	case l == localCompletion:
+		err = ch.awaitAnswer(ch.fetched, stats.Flush)
+	case ch.asked == ch.sent || !ch.takeReceipt():
+		err = ch.awaitAnswer(ch.ask(), stats.Flush)
+	}
+	if err != nil {
+		return err
+	}
+	if ch.lead = 0; l == remoteCompletion && ch.burst > 0 {
+		ch.endBurst()
+	}
+	return ch.takeRefusal()
+}
+
+// takeReceipt reports whether a target on this node is seen to have served every message,
+// none of which it has to answer or may refuse. Its gate holds no message of this node's.
+func (ch *channel) takeReceipt() bool {
+	sent, answered := ch.sent, ch.answered.Load()
+	if ch.noteUnleased(); ch.target.near == nil || max(ch.asked, ch.unleased) > answered {
+		return false
+	}
+	ch.window.engine.PushLocked()
+	if ch.endBurst(); !ch.peer.GlanceAtReceipt(&ch.window.stats.Waits[stats.Flush]) {
+		return false
+	}
+	ch.asked = sent
+	memory.StoreRelease64(&ch.answered, sent)
+	return true
+}
+
+func (ch *channel) completeWithStreams(l level) error {
 	if err := ch.begin(l); err != nil {
 		return err
 	}
@@ -170,11 +208,5 @@ func (ch *channel) complete(l level) error {
 	if err == nil && atomicsTicket != 0 {
 		err = ch.awaitTicket(&ch.atomics, atomicsTicket)
 	}
-	if err != nil {
-		return err
-	}
-	if ch.lead = 0; l == remoteCompletion && ch.burst > 0 {
-		ch.endBurst()
-	}
-	return ch.takeRefusal()
+	return err
 }

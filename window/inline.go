@@ -124,7 +124,7 @@ func (w *core) flushDirect(target int) error {
 				return nil
 			}
 		}
-		return w.flush(target)
+		return w.flush(target, remoteCompletion)
 	})
 }
 
@@ -135,6 +135,6 @@ func (w *core) flushDirectLocally(target int) error {
 				return nil
 			}
 		}
-		return w.flushLocal(target)
+		return w.flush(target, localCompletion)
 	})
 }

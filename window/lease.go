@@ -87,6 +87,13 @@ func (ch *channel) vouchFor(o *operation) (from, to uint64) {
 	return 0, maxDisplacement
 }
 
+// noteUnleased brings ch.unleased up to date with the operations that have joined a frame.
+func (ch *channel) noteUnleased() {
+	if ch.to == maxDisplacement {
+		ch.unleased = ch.sent
+	}
+}
+
 // grantLease serves a kindLease.
 func (s *server) grantLease(p *engine.Peer, m *engine.Message) {
 	r, _ := s.regions.find(m.Offset, 1)

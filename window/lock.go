@@ -37,11 +37,11 @@ func (k LockKind) String() string {
 // travels with the first operation, and [Win.Flush] returns holding it. A window's
 // locks are taken in the order of the calls. See MPI-3.1 §11.5.3.
 func (w *Win[T]) Lock(kind LockKind, target int, asserts ...Assert) error {
-	return w.failed("Lock", w.lock(kind, target, asserts))
+	return w.lock(kind, target, asserts)
 }
 
 // Unlock completes this rank's operations on target, and ends the epoch.
-func (w *Win[T]) Unlock(target int) error { return w.failed("Unlock", w.unlock(target)) }
+func (w *Win[T]) Unlock(target int) error { return w.unlock(target) }
 
 // WithLock calls f between Lock and Unlock. This rank's goroutines take turns at
 // it, where a second Lock would be [ErrEpoch]. f must not lock the same target.
@@ -102,33 +102,43 @@ func (w *core) passiveAccess(access rmasync.Access, asserts []Assert) (rmasync.A
 	return access, err
 }
 
-func (w *core) lock(kind LockKind, target int, asserts []Assert) error {
+func (w *core) lock(kind LockKind, target int, asserts []Assert) (err error) {
+	access := rmasync.Access(kind)
 	if kind != Shared && kind != Exclusive {
-		return fmt.Errorf("%w: %v is neither Shared nor Exclusive", ErrOp, kind)
+		err = fmt.Errorf("%w: %v is neither Shared nor Exclusive", ErrOp, kind)
+	} else if len(asserts) > 0 || w.config.NoLocks {
+		access, err = w.passiveAccess(access, asserts)
 	}
-	access, err := w.passiveAccess(rmasync.Access(kind), asserts)
-	if err != nil {
-		return err
-	}
-	if uint(target) >= uint(len(w.targets)) {
-		return w.checkRank(target)
-	}
-	if err := w.epoch.BeginLock(target); err != nil {
-		return err
+	if err != nil || uint(target) >= uint(len(w.targets)) {
+		return w.failed("Lock", either(err, w.checkRank(target)))
 	}
 	n := w.targets[target].near
-	if err = w.engine.Err(); err == nil && w.anyFar {
-		err = w.orderLock(target)
+	if err := w.epoch.BeginLock(target); err != nil {
+		return w.wrap("Lock", err)
 	}
-	if err == nil && n != nil && access != rmasync.Unchecked {
-		err = w.acquire(n, access)
-	}
-	if err != nil {
-		w.epoch.EndUnlock(target)
-		return err
+	// Most often there is nothing to do but take a free lock.
+	if w.anyFar || access == rmasync.Unchecked || n.has(mustAssist|mustFail) || !n.control.Lock.TryFree(access, w.engine.Rank) {
+		if err := w.acquire(target, access); err != nil {
+			w.epoch.EndUnlock(target)
+			return w.wrap("Lock", err)
+		}
 	}
 	w.epoch.EndLock(target, access)
 	return nil
+}
+
+// acquire does what Lock must before it returns.
+func (w *core) acquire(target int, access rmasync.Access) error {
+	err := w.engine.Err()
+	if err == nil && w.anyFar {
+		err = w.orderLock(target)
+	}
+	n := w.targets[target].near
+	if err != nil || n == nil || access == rmasync.Unchecked {
+		return err
+	}
+	w.look(n)
+	return w.queueForLock(n, access)
 }
 
 // orderLock secures the far lock before this one, so that programs that lock in a
@@ -148,14 +158,6 @@ func (w *core) orderLock(target int) error {
 	var err error
 	w.lastLock, err = w.channel(target)
 	return err
-}
-
-// acquire takes the lock of a target on this node.
-func (w *core) acquire(n *near, access rmasync.Access) error {
-	if w.look(n); n.control.Lock.TryFree(access, w.engine.Rank) {
-		return nil
-	}
-	return w.queueForLock(n, access)
 }
 
 func (w *core) queueForLock(n *near, access rmasync.Access) error {
@@ -179,10 +181,10 @@ func (w *core) queueForLock(n *near, access rmasync.Access) error {
 
 func (w *core) awaitLock(wait *engine.Wait, n *near, access rmasync.Access, seen uint64) error {
 	word := &n.control.Lock.Word
-	for range w.glances() {
-		if word.Load() != seen {
-			return nil
-		}
+	for looks := 0; word.Load() == seen && w.lingers(looks); looks++ {
+	}
+	if word.Load() != seen {
+		return nil
 	}
 	w.engine.Lock()
 	defer w.engine.Unlock()
@@ -212,21 +214,25 @@ func (w *core) releaseLock(n *near, access rmasync.Access) {
 }
 
 func (w *core) unlock(target int) error {
-	if uint(target) >= uint(len(w.targets)) {
-		return w.checkRank(target)
+	if uint(target) >= uint(len(w.direct)) {
+		return w.failed("Unlock", w.checkRank(target))
 	}
 	n := w.direct[target]
 	access, err := w.epoch.BeginUnlock(target, n != nil)
-	if err != nil {
-		return err
-	}
-	beforeAtomic()
-	if n != nil {
+	switch beforeAtomic(); {
+	case err != nil:
+	case n != nil:
 		w.releaseLock(n, access)
-		return w.engine.Err()
+		err = w.engine.Err()
+	default:
+		err = w.unlockIndirect(target, access)
 	}
+	return w.failed("Unlock", err)
+}
+
+func (w *core) unlockIndirect(target int, access rmasync.Access) error {
 	caught := w.checker.finish(target, remoteCompletion)
-	err = w.closeLocked(target)
+	err := w.closeLocked(target)
 	if n := w.targets[target].near; n != nil && !w.freed.Load() {
 		w.releaseLock(n, access)
 	}
@@ -235,20 +241,17 @@ func (w *core) unlock(target int) error {
 }
 
 // closeLocked completes the operations of a Lock, and leaves a far target's gate.
-func (w *core) closeLocked(target int) error {
+func (w *core) closeLocked(target int) (err error) {
 	w.engine.Lock()
-	defer w.engine.Unlock()
-	ch := w.targets[target].channel
-	if ch == nil {
-		return nil
+	if ch := w.targets[target].channel; ch != nil {
+		if err = ch.leavePassive(); err == nil {
+			err = ch.complete(remoteCompletion)
+		}
+		if w.epoch.Locks() == 1 {
+			w.endEpoch()
+		}
 	}
-	err := ch.leavePassive()
-	if err == nil {
-		err = ch.complete(remoteCompletion)
-	}
-	if w.epoch.Locks() == 1 {
-		w.endEpoch()
-	}
+	w.engine.Unlock()
 	return err
 }
 
@@ -268,40 +271,44 @@ func (ch *channel) leavePassive() error {
 // collective, and accepts [NoCheck]. It waits only while a writer holds a lock, and
 // across the network asks just the targets that are used, when they are first used.
 // So it can deadlock with a rank that holds one exclusive lock and asks for another.
-func (w *Win[T]) LockAll(asserts ...Assert) error { return w.failed("LockAll", w.lockAll(asserts)) }
+func (w *Win[T]) LockAll(asserts ...Assert) error { return w.lockAll(asserts) }
 
 // UnlockAll completes this rank's operations, and ends the epoch of LockAll.
-func (w *Win[T]) UnlockAll() error { return w.failed("UnlockAll", w.unlockAll()) }
+func (w *Win[T]) UnlockAll() error { return w.unlockAll() }
 
-func (w *core) lockAll(asserts []Assert) error {
-	access, err := w.passiveAccess(rmasync.All, asserts)
+func (w *core) lockAll(asserts []Assert) (err error) {
+	access := rmasync.All
+	if len(asserts) > 0 || w.config.NoLocks {
+		access, err = w.passiveAccess(access, asserts)
+	}
 	if err == nil {
 		err = w.epoch.BeginLockAll()
 	}
 	if err != nil {
-		return err
+		return w.wrap("LockAll", err)
 	}
 	if err = w.engine.Err(); err == nil && access == rmasync.All {
-		err = w.acquireAll()
+		for held, n := range w.nearby {
+			if !n.control.Lock.TryFree(rmasync.All, 0) {
+				err = w.acquireAll(held)
+				break
+			}
+		}
 	}
 	if err != nil {
 		w.epoch.EndAccess()
-		return err
+		return w.wrap("LockAll", err)
 	}
 	w.epoch.EndLockAll(access)
 	return nil
 }
 
-// acquireAll takes the locks on this node. It holds none while it waits, since a
+// acquireAll takes the locks on this node, of which it has the first few. It holds none while it waits, since a
 // writer may want several in an order of its own.
-func (w *core) acquireAll() error {
+func (w *core) acquireAll(held int) error {
 	var wait engine.Wait
-	for held := 0; held < len(w.nearby); {
+	for held < len(w.nearby) {
 		n := w.nearby[held]
-		if n.control.Lock.TryFree(rmasync.All, 0) {
-			held++
-			continue
-		}
 		attempt := n.control.Lock.Try(&rmasync.Claim{Access: rmasync.All})
 		if attempt.Granted {
 			held++
@@ -324,33 +331,30 @@ func (w *core) acquireAll() error {
 func (w *core) unlockAll() error {
 	access, err := w.epoch.BeginUnlockAll()
 	if err != nil {
-		return err
+		return w.wrap("UnlockAll", err)
 	}
 	if !w.allDirect {
 		caught := w.checker.finishAll(remoteCompletion)
 		err = either(w.closeAllLocked(), caught)
 	}
-	beforeAtomic()
-	for _, n := range w.nearby {
-		if !w.freed.Load() {
+	if beforeAtomic(); !w.freed.Load() {
+		for _, n := range w.nearby {
 			w.releaseLock(n, access)
 		}
 	}
 	w.epoch.EndAccess()
-	if err == nil {
-		err = w.engine.Err()
-	}
-	return err
+	return w.failed("UnlockAll", either(err, w.engine.Err()))
 }
 
-func (w *core) closeAllLocked() error {
+func (w *core) closeAllLocked() (err error) {
 	w.engine.Lock()
-	defer w.engine.Unlock()
-	defer w.endEpoch()
-	for _, ch := range w.active {
-		if err := ch.leavePassive(); err != nil {
-			return err
-		}
+	for i := 0; i < len(w.active) && err == nil; i++ {
+		err = w.active[i].leavePassive()
 	}
-	return w.completeAll(remoteCompletion)
+	if err == nil {
+		err = w.completeAll(remoteCompletion)
+	}
+	w.endEpoch()
+	w.engine.Unlock()
+	return err
 }

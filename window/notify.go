@@ -42,7 +42,7 @@ func (w *core) takeNotifications(ctx context.Context, slots []int, n int) (int, 
 			return 0, err
 		}
 	}
-	for looks := w.glances(); looks > 0; looks -= len(slots) {
+	for looks, more := 0, true; more; looks, more = looks+len(slots), w.lingers(looks) {
 		for _, slot := range slots {
 			if w.notifications.TryTake(slot, uint64(n)) {
 				w.engine.Push()

@@ -121,17 +121,21 @@ func (w *core) describeStart(target int) string {
 	return fmt.Sprintf("Start%s, for the Post of rank %d", w.subject, target)
 }
 
-func (w *core) awaitCount(counter *atomic.Uint64, want uint64, what func() string) error {
-	defer memory.Edge()
-	for range w.glances() {
-		if counter.Load() >= want {
-			w.engine.Push()
-			return nil
-		}
+func (w *core) awaitCount(counter *atomic.Uint64, want uint64, what func() string) (err error) {
+	for looks := 0; counter.Load() < want && w.lingers(looks); looks++ {
+	}
+	if counter.Load() >= want {
+		w.engine.Push()
+		memory.Edge()
+		return nil
 	}
 	w.engine.Lock()
-	defer w.engine.Unlock()
-	return w.engine.AtLeast(w.waiting(stats.PSCW), counter, want, what)
+	if w.freed.Load() || !w.engine.Glance(&w.stats.Waits[stats.PSCW], counter, want) {
+		err = w.engine.AtLeast(w.waiting(stats.PSCW), counter, want, what)
+	}
+	w.engine.Unlock()
+	memory.Edge()
+	return err
 }
 
 // Complete ends the epoch of Start, with its operations locally complete. They are

@@ -53,7 +53,9 @@ func (ch *channel) pack(o *operation) (err error) {
 			return err
 		}
 	}
-	ch.from, ch.to = ch.vouchFor(o)
+	ch.noteUnleased()
+	from, to := ch.vouchFor(o)
+	ch.from, ch.to = from, to
 	h := engine.Header{
 		Kind: kindPut + engine.Kind(o.kind), Op: uint8(o.op), Elem: uint8(o.elem),
 		Port: ch.target.port, Reply: ch.port, Offset: uint64(o.offset),
@@ -79,10 +81,13 @@ func (ch *channel) pack(o *operation) (err error) {
 	if layout != nil {
 		ch.doneWith(layout)
 	}
+	if to == maxDisplacement || ch.doubtful {
+		ch.unleased = ch.sent
+	}
 	if err != nil {
 		return err
 	}
-	ch.packed[o.kind].Add(o.size)
+	ch.packed[o.kind].AddLocked(o.size)
 	// If the epoch has closed meanwhile, the next must begin on the general path.
 	w := ch.window
 	ch.batching = o.size <= maxBatched && ch.active && w.checker == nil && !w.config.NICAtomics && !ch.mustEnter(w.epoch.Access(o.target)) && w.epoch.Access(o.target).Open()
@@ -121,12 +126,11 @@ func creditFor(n int, credited bool) int {
 }
 
 func (ch *channel) sendCompareAndSwap(o *operation, h *engine.Header, credited bool) error {
-	const words = 16
 	credit := creditFor(o.size, credited)
-	if err := ch.peer.Room(words, credit); err != nil {
+	if err := ch.peer.Room(swapBytes, credit); err != nil {
 		return err
 	}
-	payload := ch.peer.AppendPart(h, engine.Part{Total: words}, words)
+	payload := ch.peer.AppendPart(h, engine.Part{Total: swapBytes}, swapBytes)
 	binary.NativeEndian.PutUint64(payload, o.compare)
 	binary.NativeEndian.PutUint64(payload[8:], o.swap)
 	ch.sent++

@@ -21,8 +21,6 @@ func (s *server) Serve(p *engine.Peer, m *engine.Message) error {
 	switch {
 	case !s.ready:
 		return errors.New("its window is not made yet")
-	case s.serveShort(p, m):
-		return nil
 	case m.Kind == kindDefine || m.Kind == kindForget:
 		// Layouts belong to the peer, not the window, so no gate may delay them.
 		return s.service.remote(p).received.update(m)
@@ -36,36 +34,6 @@ func (s *server) Serve(p *engine.Peer, m *engine.Message) error {
 		return s.gate.SetAside(p, m)
 	}
 	return s.Replay(p, m)
-}
-
-// serveShort is the short path of a small, whole, contiguous put or get. It leaves
-// all else, errors included, to the general one.
-func (s *server) serveShort(p *engine.Peer, m *engine.Message) bool {
-	h := m.Header
-	if h.Kind > kindGet || h.Layout|h.Notify != 0 || h.Len-1 >= maxBatched || s.gate.Blocks(p) {
-		return false
-	}
-	mem, at, n := s.local, h.Offset, uint64(h.Len)
-	if r := s.regions.last; r != nil && !r.detached {
-		mem, at = r.exposure.Mem, at-r.start
-	}
-	if at >= uint64(len(mem)) || n > uint64(len(mem))-at {
-		return false
-	}
-	to, from := mem[at:][:n], m.Payload
-	if h.Kind == kindGet && h.Flags == engine.FlagNoPayload {
-		from = to
-		_, to = p.Append(engine.KindReply, h.Reply, int(n))
-	} else if h.Kind != kindPut || h.Flags != 0 {
-		return false
-	}
-	if n == 8 {
-		*(*[8]byte)(to) = [8]byte(from)
-	} else {
-		pack.Move(to, from)
-	}
-	p.Commit()
-	return true
 }
 
 // Replay takes a message that has passed the gate.
@@ -194,7 +162,7 @@ func (s *server) get(p *engine.Peer, m *engine.Message, from pack.Buffer) error 
 func (s *server) accumulate(p *engine.Peer, m *engine.Message, target pack.Buffer) error {
 	op, elem, at, n := datatype.Op(m.Op), datatype.Kind(m.Elem), int(m.At), int(m.Len)
 	if m.Kind == kindCompareAndSwap {
-		if n = elem.Size(); !swappable(elem) || len(m.Payload) != 16 || at != 0 {
+		if n = elem.Size(); !swappable(elem) || len(m.Payload) != swapBytes || at != 0 {
 			return errors.New("its compare-and-swap is malformed")
 		}
 	} else if err := op.Check(elem); err != nil {

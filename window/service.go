@@ -20,7 +20,9 @@ type service struct {
 	remotes map[*engine.Peer]*remote
 	// spareSegments are arrays for injection, which may wait while it holds one.
 	spareSegments []*segmentBuffer
-	delegated     [1]transport.Segment
+	// spareValues receive the results of by-value calls.
+	spareValues []*[maxValue]byte
+	delegated   [1]transport.Segment
 }
 
 // A remote is what a rank's windows know in common of one peer.

@@ -13,10 +13,14 @@ type stream struct {
 	unticketed, unconfirmed bool
 	// ticket is the latest. readTicket is the first that covers every read.
 	ticket, readTicket uint64
-	reading            bool // a read is unticketed
+	awaited            uint64 // the latest ticket that is known to be done
+	reading            bool   // a read is unticketed
 }
 
 func (s *stream) idle() bool { return s.device == nil || !s.unticketed && s.device.Done() >= s.ticket }
+
+// settled reports, without asking the device, that all requests are visible.
+func (s *stream) settled() bool { return !s.unticketed && !s.unconfirmed && s.awaited == s.ticket }
 
 // cover gets a ticket for all requests so far, if it needs one.
 func (s *stream) cover(p *engine.Peer, visible bool) error {
@@ -61,8 +65,11 @@ func (ch *channel) finishReads() error {
 }
 
 func (ch *channel) awaitTicket(s *stream, ticket uint64) error {
-	if s.device.Done() >= ticket {
-		return nil
+	if s.device.Done() < ticket {
+		if err := ch.awaitLocal(ch.window.waiting(stats.Flush), completion{stream: s, ticket: ticket}); err != nil {
+			return err
+		}
 	}
-	return ch.awaitLocal(ch.window.waiting(stats.Flush), completion{stream: s, ticket: ticket})
+	s.awaited = max(s.awaited, ticket)
+	return nil
 }

@@ -15,11 +15,17 @@ import (
 // so that a loop that polls a dead rank's memory ends.
 
 func (v *view) putValue(value unsafe.Pointer, target, disp int, attrs []Attr) error {
-	from := memory.At(value, v.size)
-	if len(attrs) == 0 && v.putShort(target, disp, from) {
-		return nil
+	c, from := call{stats.Put, 0, target, disp}, memory.At(value, v.size)
+	if len(attrs) == 0 {
+		if n := v.admit(target, disp, len(from)); n != nil {
+			n.store(disp*v.size, from)
+			return nil
+		}
+		if v.batch(c, value, nil, len(from)) {
+			return nil
+		}
 	}
-	return v.byValue("PutValue", call{stats.Put, 0, target, disp}, from, nil, attrs)
+	return v.byValue("PutValue", c, from, nil, attrs)
 }
 
 func (v *view) getValue(value unsafe.Pointer, target, disp int, attrs []Attr) error {
@@ -66,24 +72,21 @@ var scratch = sync.Pool{New: func() any { return new([]byte) }}
 
 // byValue runs an operation with copies of source and result, and waits for any
 // result. The source of a compare-and-swap is its two words.
-func (v *view) byValue(name string, c call, source, result []byte, attrs []Attr) (err error) {
+func (v *view) byValue(name string, c call, source, result []byte, attrs []Attr) error {
+	suits := c.kind == stats.Get || c.kind == stats.CompareAndSwap && v.scalar || c.kind == stats.GetAccumulate && v.reduces(c.op)
+	if suits && len(attrs) == 0 && len(result) <= maxValue && v.reach(c.target) == nil {
+		if done, err := v.fetchByMessage(c, source, result); done {
+			return v.failed(name, err)
+		}
+	}
 	space := scratch.Get().(*[]byte)
 	if len(*space) < len(source)+len(result) {
 		*space = make([]byte, len(source)+len(result))
 	}
 	fetched, copied := (*space)[:len(result)], (*space)[len(result):][:len(source)]
 	clear(fetched)
-	var ch *channel
-	if len(attrs) == 0 && result != nil && (c.kind == stats.Get || c.kind == stats.CompareAndSwap && v.scalar || v.reduces(c.op, source, result)) {
-		ch = v.batch(c, source, fetched)
-	}
-	if ch != nil {
-		err = ch.awaitFetched()
-	} else {
-		copy(copied, source)
-		err = v.startByValue(&v.element, c, copied, fetched, attrs)
-	}
-	if err != nil {
+	copy(copied, source)
+	if err := v.startByValue(&v.element, c, copied, fetched, attrs); err != nil {
 		return v.wrap(name, err) // space is dropped, in case a transport still has it
 	}
 	copy(result, fetched)
@@ -91,14 +94,26 @@ func (v *view) byValue(name string, c call, source, result []byte, attrs []Attr)
 	return nil
 }
 
-func (ch *channel) awaitFetched() error {
-	ch.window.engine.Lock()
-	err := ch.awaitAnswer(ch.fetched, stats.Flush)
-	if err == nil {
-		err = ch.takeRefusal()
+// fetchByMessage is the short path of byValue, and reports whether it has issued c.
+func (v *view) fetchByMessage(c call, source, result []byte) (issued bool, err error) {
+	v.engine.Lock()
+	spare := &v.service.spareValues
+	if len(*spare) == 0 {
+		*spare = append(*spare, new([maxValue]byte))
 	}
-	ch.window.engine.Unlock()
-	return err
+	space := (*spare)[len(*spare)-1]
+	ch := v.join(c, unsafe.Pointer(unsafe.SliceData(source)), unsafe.Pointer(space), len(result))
+	if ch != nil {
+		*spare = (*spare)[:len(*spare)-1]
+		if err = ch.awaitAnswer(ch.fetched, stats.Flush); err == nil {
+			*spare, err = append(*spare, space), ch.takeRefusal()
+		}
+		if err == nil {
+			move(result, space[:len(result)])
+		}
+	}
+	v.engine.Unlock()
+	return ch != nil, err
 }
 
 func (w *core) startByValue(e *element, c call, source, result []byte, attrs []Attr) error {

@@ -30,6 +30,8 @@ type element struct {
 	size int
 	// maxDisp is beyond any window's end, and small enough to multiply by size.
 	maxDisp int
+	// maxFarDisp is the same for dynamic windows.
+	maxFarDisp uint
 	// plain is the kind of T's elements if they fill it, and otherwise Mixed.
 	plain  datatype.Kind
 	padded bool
@@ -61,7 +63,7 @@ func (e *element) init(typ *datatype.Type, size int, cfg *config) error {
 		return fmt.Errorf("%w: the element type has no bytes", ErrType)
 	}
 	e.typ, e.size, e.maxDisp, e.padded = typ, size, maxBytes/size, typ.Size() != size
-	if e.padded {
+	if e.maxFarDisp = maxDisplacement / uint(size); e.padded {
 		return nil
 	}
 	e.plain = typ.Kind()
@@ -210,14 +212,17 @@ func (w *core) nudge(n *near) {
 	}
 }
 
-// glances is how often a call looks at a mapped word before it enters the engine to
-// wait, which takes as long as a peer on a near core takes to answer.
-func (w *core) glances() int {
-	if !w.allDirect || w.engine.Crowded() {
-		return 1
+// lingers paces a call that has looked at a mapped word in vain so many times, and reports
+// whether it should look again. Entering the engine to wait takes as long as a peer on a
+// near core takes to answer.
+func (w *core) lingers(looks int) bool {
+	const patience = 32
+	if looks >= patience || !w.allDirect || w.engine.Crowded() {
+		return false
 	}
 	w.engine.Push()
-	return 400
+	memory.Pause()
+	return true
 }
 
 func (w *core) waiting(reason stats.Sync) engine.Wait {

@@ -82,17 +82,26 @@ func (e *Engine) takeRound(m *Message) error {
 	if m.Reply >= 2*maxRounds || len(m.Payload) != 0 && len(m.Payload) != memory.SizeOf[verdict]() {
 		return errors.New("a barrier message is malformed")
 	}
-	place := &e.inbox(m.Offset).places[m.Reply]
-	place.call, place.args, place.verdict = Call(m.Op), m.tag(), verdict{}
+	var v verdict
 	if len(m.Payload) > 0 {
-		place.verdict = *memory.As[verdict](m.Payload)
+		v = *memory.As[verdict](m.Payload)
 	}
-	stats.Bump(&place.arrived)
+	e.noteRound(m.Header, v)
 	return nil
 }
 
+func (e *Engine) noteRound(h *Header, v verdict) {
+	box := e.lastBox
+	if box == nil || box.id != h.Offset {
+		box = e.inbox(h.Offset)
+	}
+	place := &box.places[h.Reply]
+	place.call, place.args, place.verdict = Call(h.Op), h.tag(), v
+	stats.Bump(&place.arrived)
+}
+
 // disseminate runs the barrier. Locked.
-func (g *Group) disseminate(call Call, args uint64, failed bool, wait Wait, subject string) (v verdict, err error) {
+func (g *Group) disseminate(call Call, args uint64, failed bool, account *stats.Wait, subject string) (v verdict, err error) {
 	e := g.engine
 	if err := e.Err(); err != nil {
 		return v, err
@@ -106,14 +115,17 @@ func (g *Group) disseminate(call Call, args uint64, failed bool, wait Wait, subj
 	for round, distance := 0, 1; distance < g.size; round, distance = round+1, 2*distance {
 		to, from := g.around(distance), g.around(g.size-distance)
 		g.sendRound(g.Peer(to), 2*round+parity, call, args, v)
+		e.PushLocked()
 		// Linking to the sender is what reveals its death.
 		g.Peer(from)
 		place := &g.inbox.places[2*round+parity]
-		err := e.AtLeast(wait, &place.arrived, arrivals, func() string {
-			return fmt.Sprintf("%v%s, for rank %d or a rank that it waits for", call, subject, g.WorldRank(from))
-		})
-		if err != nil {
-			return v, err
+		if !e.Glance(account, &place.arrived, arrivals) {
+			err := e.AtLeast(Wait{Account: account}, &place.arrived, arrivals, func() string {
+				return fmt.Sprintf("%v%s, for rank %d or a rank that it waits for", call, subject, g.WorldRank(from))
+			})
+			if err != nil {
+				return v, err
+			}
 		}
 		if theirs := place.verdict.Culprit; theirs != 0 && (v.Culprit == 0 || theirs < v.Culprit) {
 			v.Culprit = theirs
@@ -170,7 +182,7 @@ func (g *Group) End() { g.turn.Unlock() }
 func (g *Group) Agree(call Call, args uint64, local error) error {
 	g.engine.Lock()
 	defer g.engine.Unlock()
-	return g.AgreeLocked(call, args, local, g.account(stats.Collective), "")
+	return g.AgreeLocked(call, args, local, &g.engine.Stats.Waits[stats.Collective], "")
 }
 
 // Confirm makes one rank's failure within a collective that of all.
@@ -178,8 +190,8 @@ func (g *Group) Confirm(local error) error { return g.Agree(confirm, 0, local) }
 
 // AgreeLocked is Agree with the engine locked, and with the wait's account and
 // subject given.
-func (g *Group) AgreeLocked(call Call, args uint64, local error, wait Wait, subject string) error {
-	v, err := g.disseminate(call, args, local != nil, wait, subject)
+func (g *Group) AgreeLocked(call Call, args uint64, local error, account *stats.Wait, subject string) error {
+	v, err := g.disseminate(call, args, local != nil, account, subject)
 	if err != nil || v == (verdict{}) {
 		return err
 	}
@@ -203,7 +215,7 @@ func (g *Group) explain(call Call, v verdict, local error) error {
 	// Whether this barrier completes makes no difference here.
 	g.engine.Lock()
 	defer g.engine.Unlock()
-	_, _ = g.disseminate(confirm, 0, false, g.account(stats.Collective), "")
+	_, _ = g.disseminate(confirm, 0, false, &g.engine.Stats.Waits[stats.Collective], "")
 	return cause
 }
 

@@ -12,6 +12,9 @@ import (
 // waits. An error means that the sender broke the protocol, and fails the job.
 type Handler interface {
 	Serve(from *Peer, m *Message) error
+	// ServeShort is the short path of Serve. It takes the first messages of a frame for as
+	// long as they are its own and simple, and returns the rest.
+	ServeShort(from *Peer, frame []byte) []byte
 	// Place returns the m.Len bytes into which m's payload is to be received, or
 	// nil to drop it. Placed follows.
 	Place(from *Peer, m *Message) ([]byte, error)
@@ -127,6 +130,15 @@ func (ownKinds) Serve(p *Peer, m *Message) error {
 	return nil
 }
 
+// ServeShort takes a round of a barrier in which all is well.
+func (ownKinds) ServeShort(p *Peer, frame []byte) []byte {
+	if h := HeaderOf(frame); h.Kind == kindRound && h.Flags == 0 && h.Len == 0 && h.Reply < 2*maxRounds {
+		p.engine.noteRound(h, verdict{})
+		return frame[HeaderSize:]
+	}
+	return frame
+}
+
 func (ownKinds) Place(p *Peer, m *Message) ([]byte, error) {
 	if m.Kind != kindLetter && m.Kind != kindChunk {
 		return nil, fmt.Errorf("kind %d has no bulk", m.Kind)
@@ -143,6 +155,14 @@ func (s sink) Receive(from int, frame []byte) {
 	p, m := s.Peer(from), &s.message
 	p.heard = true
 	for len(frame) > 0 {
+		if len(frame) >= HeaderSize && !s.Failed() && !p.overdrawn() {
+			if h := s.handler(p, HeaderOf(frame)); h != nil {
+				if rest := h.ServeShort(p, frame); len(rest) < len(frame) {
+					frame = rest
+					continue
+				}
+			}
+		}
 		var err error
 		if frame, err = m.Decode(frame); err == nil {
 			err = s.dispatch(p, m)

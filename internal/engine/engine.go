@@ -57,15 +57,17 @@ type Engine struct {
 
 	lock
 
-	open      []transport.Transport
+	open []transport.Transport
+	// spins says that polling is only looking at memory.
+	spins     bool
 	sharer    transport.Sharer
 	registrar transport.Registrar
 
 	peers   []*Peer // by world rank, made on first use
 	linked  []*Peer
-	unsent  []*Peer // have an open frame or requests held back
+	unsent  []*Peer // may have an open frame or requests held back
 	spilled []*Peer
-	// batching mirrors len(unsent) > 0 for callers that do not hold the lock.
+	// batching says that some of them do. It may be read without the lock.
 	batching atomic.Uint32
 
 	ports      portTable
@@ -112,6 +114,7 @@ func New(cfg Config) (*Engine, error) {
 	if err != nil {
 		return nil, errors.Join(err, e.closeTransports())
 	}
+	e.spins = e.sharer != nil && len(e.open) == 1
 	e.background.period = tick * time.Duration(max(cfg.RanksPerCore/ranksPerTick, 1))
 	e.served = make(chan struct{})
 	go e.serveInBackground()

@@ -102,7 +102,7 @@ func receive(t *testing.T, frame []byte, bulk int) error {
 	e.Unlock()
 
 	// Each message may announce a letter, for which room is made.
-	if used, most := after.TotalAlloc-before.TotalAlloc, uint64(1<<20+len(aligned)/headerSize*MaxEager); used > most {
+	if used, most := after.TotalAlloc-before.TotalAlloc, uint64(1<<20+len(aligned)/HeaderSize*MaxEager); used > most {
 		t.Errorf("a frame of %d bytes takes %d", len(aligned), used)
 	}
 	if slices.Max(mem[:guard]) != 0 || slices.Max(mem[guard+2*room:]) != 0 {
@@ -171,3 +171,5 @@ func FuzzReceive(f *testing.F) {
 		}
 	})
 }
+
+func (auditor) ServeShort(_ *Peer, frame []byte) []byte { return frame }

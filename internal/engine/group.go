@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"sync"
 	"sync/atomic"
 
 	"github.com/rma/rma/internal/fault"
@@ -21,7 +20,7 @@ type Group struct {
 	rank   int
 	size   int
 
-	turn    sync.Mutex // held from Begin to End
+	turn    lock // held from Begin to End
 	inbox   *inbox
 	rounds  uint64 // of agreement so far
 	scratch []byte
@@ -37,6 +36,7 @@ func (e *Engine) newGroup(id uint64, ranks []int32, rank, size int) *Group {
 	e.Lock()
 	defer e.Unlock()
 	g := &Group{engine: e, id: id, ranks: ranks, rank: rank, size: size, inbox: e.inbox(id)}
+	g.turn.init()
 	g.holds.Store(1)
 	return g
 }

@@ -28,10 +28,13 @@ func (l *lock) init() {
 
 // Lock takes the engine's lock, which a polling goroutine gives up on request.
 func (l *lock) Lock() {
-	if l.wanted.Load() != 0 || !l.held.CompareAndSwap(0, 1) {
+	if !l.TryLock() {
 		l.await()
 	}
 }
+
+// TryLock is the part of Lock that inlines.
+func (l *lock) TryLock() bool { return l.wanted.Load() == 0 && l.held.CompareAndSwap(0, 1) }
 
 func (l *lock) await() {
 	l.wanted.Add(1)

@@ -1,8 +1,10 @@
 package engine
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"unsafe"
 
 	"github.com/rma/rma/internal/memory"
 )
@@ -57,9 +59,36 @@ type Header struct {
 type Part struct{ At, Total uint64 }
 
 const (
-	headerSize = 24
+	// HeaderSize is the length of a Header.
+	HeaderSize = 24
 	partSize   = 16
 )
+
+// Lead joins the first four fields of a Header, for Set.
+func Lead(kind Kind, flags, op, elem uint8) uint32 {
+	return uint32(kind) | uint32(flags)<<8 | uint32(op)<<16 | uint32(elem)<<24
+}
+
+// Set fills in h, for a whole message with no Notify or Layout. A literal would be made
+// aside, and copied with a stall.
+func (h *Header) Set(lead uint32, port, reply uint16, n int, offset uint64) {
+	binary.LittleEndian.PutUint32((*[4]byte)(unsafe.Pointer(h))[:], lead)
+	h.Port, h.Reply, h.Notify, h.Layout, h.Len, h.Offset = port, reply, 0, 0, uint32(n), offset
+}
+
+// Footprint is the length in a frame of a whole message that carries n bytes.
+func Footprint(n int) int { return (HeaderSize + n + 7) &^ 7 }
+
+// HeaderOf returns the first header of a frame that is long enough for one.
+func HeaderOf(frame []byte) *Header { return (*Header)(unsafe.Pointer(unsafe.SliceData(frame))) }
+
+// Payload returns the n bytes that follow h, for a caller that knows its frame to hold them.
+func (h *Header) Payload(n int) []byte {
+	if n == 0 {
+		return nil // a pointer past the frame could belong to another object
+	}
+	return memory.At(unsafe.Add(unsafe.Pointer(h), HeaderSize), n)
+}
 
 // A Message is valid until its handler returns.
 type Message struct {
@@ -85,11 +114,11 @@ var errTruncated = errors.New("a message runs past its frame")
 
 // Decode reads the first message of a frame, and returns what follows it.
 func (m *Message) Decode(frame []byte) (rest []byte, err error) {
-	if len(frame) < headerSize {
+	if len(frame) < HeaderSize {
 		return nil, errTruncated
 	}
 	h := memory.As[Header](frame)
-	m.Header, m.Part, rest = h, Part{0, uint64(h.Len)}, frame[headerSize:]
+	m.Header, m.Part, rest = h, Part{0, uint64(h.Len)}, frame[HeaderSize:]
 	if h.Flags&flagPart != 0 {
 		if len(rest) < partSize {
 			return nil, errTruncated

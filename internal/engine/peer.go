@@ -39,7 +39,7 @@ type Peer struct {
 	onHeap     bool // frame is
 	spill      [][]byte
 	spillBytes int
-	unsent     bool
+	listed     bool // in the engine's unsent
 	held       bool // the link holds something back until a push
 	borrowed   int
 
@@ -97,13 +97,13 @@ func (p *Peer) until(reason stats.Sync, what string, done func() bool) error {
 }
 
 // MaxPayload is the most that one message carries within a frame.
-func (p *Peer) MaxPayload() int { return (p.Limits.MaxFrame - headerSize - partSize) &^ 63 }
+func (p *Peer) MaxPayload() int { return (p.Limits.MaxFrame - HeaderSize - partSize) &^ 63 }
 
 // Fits reports whether the open frame has room for a message of n bytes.
-func (p *Peer) Fits(n int) bool { return p.used+headerSize+partSize+n <= len(p.frame) && !p.onHeap }
+func (p *Peer) Fits(n int) bool { return p.used+HeaderSize+partSize+n <= len(p.frame) && !p.onHeap }
 
 // Room waits until a message of n <= MaxPayload bytes can be appended without
-// spilling, and takes credit for a reply of the given length unless that is negative.
+// spilling, and until there is credit for a reply of the given length unless that is negative.
 func (p *Peer) Room(n, reply int) error {
 	if p.TryRoom(n, reply) {
 		return nil
@@ -116,19 +116,26 @@ func (p *Peer) Room(n, reply int) error {
 
 // TryRoom is Room that does not wait, and reports whether it succeeded.
 func (p *Peer) TryRoom(n, reply int) bool {
-	if !p.hasCredit(reply) || !p.Fits(n) && !p.reserve(memory.RoundUp(headerSize+partSize+n, 8)) {
-		return false
-	}
-	if reply >= 0 {
-		p.borrowed += replyCost(reply)
-	}
-	return true
+	return p.hasCredit(reply) && (p.Fits(n) || p.reserve(Footprint(partSize+n)))
+}
+
+// HasRoom is the part of TryRoom that inlines, for a whole message.
+func (p *Peer) HasRoom(n, reply int) bool {
+	return p.used+Footprint(n) <= len(p.frame) && p.borrowed+reply <= p.Limits.InFlight-2*HeaderSize
+}
+
+// Next adds a message that carries n bytes, after TryRoom. The caller fills in all of it,
+// and then calls Submit.
+func (p *Peer) Next(n int) *Header {
+	h := HeaderOf(memory.Within(p.frame, p.used, HeaderSize))
+	p.used += Footprint(n)
+	return h
 }
 
 // NoReply asks Room for no credit.
 const NoReply = -1
 
-func replyCost(n int) int { return n + 2*headerSize }
+func replyCost(n int) int { return n + 2*HeaderSize }
 
 func (p *Peer) hasCredit(reply int) bool {
 	return reply < 0 || p.borrowed == 0 || p.borrowed+replyCost(reply) <= p.Limits.InFlight
@@ -141,7 +148,10 @@ func (p *Peer) overdrawn() bool {
 	return p.spillBytes > margin && p.spillBytes > margin+2*p.Limits.InFlight
 }
 
-// Repay returns the credit that Room took for a reply of n bytes.
+// Borrow takes the credit for a reply of n bytes, after Room.
+func (p *Peer) Borrow(n int) { p.borrowed += replyCost(n) }
+
+// Repay undoes Borrow.
 func (p *Peer) Repay(n int) { p.borrowed -= replyCost(n) }
 
 // reserve sends the open frame, and opens one on the link if it can.
@@ -164,13 +174,21 @@ func (p *Peer) reserve(n int) bool {
 	return true
 }
 
+// markUnsent says that p has something to push.
 func (p *Peer) markUnsent() {
-	if e := p.engine; !p.unsent {
-		p.unsent, e.unsent = true, append(e.unsent, p)
-		memory.StoreRelease(&e.batching, 1)
-		if !e.polling {
-			e.touch()
-		}
+	if !p.listed || p.engine.batching.Load() == 0 {
+		p.startBatch()
+	}
+}
+
+func (p *Peer) startBatch() {
+	e := p.engine
+	if !p.listed {
+		p.listed, e.unsent = true, append(e.unsent, p)
+	}
+	memory.StoreRelease(&e.batching, 1)
+	if !e.polling {
+		e.touch()
 	}
 }
 
@@ -178,7 +196,8 @@ const spillFrameSize = 4 << 10
 
 var spillFrames = sync.Pool{New: func() any { return new([spillFrameSize]byte) }}
 
-func (p *Peer) extend(n int) []byte {
+// extend makes room for n more bytes, on the heap if need be.
+func (p *Peer) extend(n int) {
 	if p.used+n > len(p.frame) && !p.reserve(n) {
 		p.onHeap = true
 		if n <= spillFrameSize {
@@ -187,24 +206,24 @@ func (p *Peer) extend(n int) []byte {
 			p.frame = make([]byte, n)
 		}
 	}
-	p.markUnsent()
-	p.used += n
-	return p.frame[p.used-n : p.used]
 }
 
 // Append adds a message with n <= MaxPayload bytes of payload, for the caller to
 // fill in before it next uses the engine.
 func (p *Peer) Append(kind Kind, port uint16, n int) (*Header, []byte) {
-	size := memory.RoundUp(headerSize+n, 8)
-	var space []byte
-	if end := p.used + size; end <= len(p.frame) && p.unsent {
-		space, p.used = p.frame[p.used:end], end
-	} else {
-		space = p.extend(size)
+	if p.used+Footprint(n) > len(p.frame) {
+		p.extend(Footprint(n))
 	}
-	h := memory.As[Header](space)
+	p.markUnsent()
+	h := p.Next(n)
 	*h = Header{Kind: kind, Port: port, Len: uint32(n)}
-	return h, space[headerSize : headerSize+n]
+	return h, h.Payload(n)
+}
+
+// AppendReply is Append of a reply that is n bytes of data.
+func (p *Peer) AppendReply(port uint16, n int) []byte {
+	_, payload := p.Append(KindReply, port, n)
+	return payload
 }
 
 // AppendPart is Append for n bytes of a transfer, with a header like h.
@@ -231,7 +250,7 @@ func (p *Peer) AppendPart(h *Header, part Part, n int) []byte {
 // that was. Long payloads bypass the frame where the link allows it, so the
 // receiver's Place must accept h.
 func (p *Peer) Carry(h *Header, part Part, data []byte) int {
-	if p.IsBulk(len(data)) && (p.Fits(0) || p.reserve(headerSize+partSize)) {
+	if p.IsBulk(len(data)) && (p.Fits(0) || p.reserve(HeaderSize+partSize)) {
 		n := min(len(data), p.Limits.MaxBulk)
 		bulky := *h
 		bulky.Flags |= flagBulk
@@ -302,10 +321,27 @@ func (p *Peer) Commit() {
 	}
 }
 
+// Submit is Commit for a message from Next.
+func (p *Peer) Submit() {
+	if p.used >= p.Limits.Batch || !p.listed || p.engine.batching.Load() == 0 {
+		p.startAndCommit()
+	}
+}
+
+func (p *Peer) startAndCommit() {
+	p.markUnsent()
+	p.Commit()
+}
+
 // Push sends the open frame, and the one-sided requests that were held back.
 func (p *Peer) Push() {
-	if p.used > 0 {
+	switch {
+	case p.used == 0:
+	case p.Shared == nil || p.onHeap:
 		p.send()
+	default: // the next frame is opened now, while this one travels
+		p.link.Send(p.used)
+		p.frame, p.used = p.link.Reserve(HeaderSize), 0
 	}
 	if p.held {
 		if p.held = false; p.bulk != nil {
@@ -333,17 +369,22 @@ func (p *Peer) send() {
 
 // PushLocked is Push with the engine locked.
 func (e *Engine) PushLocked() {
-	if len(e.unsent) > 0 {
+	if e.batching.Load() != 0 {
 		e.pushUnsent()
 	}
 }
 
+// pushUnsent leaves a lone peer listed, as it is likely to be the next too.
 func (e *Engine) pushUnsent() {
 	for _, p := range e.unsent {
-		p.unsent = false
 		p.Push()
 	}
-	e.unsent = e.unsent[:0]
+	if len(e.unsent) > 1 {
+		for _, p := range e.unsent {
+			p.listed = false
+		}
+		e.unsent = e.unsent[:0]
+	}
 	memory.StoreRelease(&e.batching, 0)
 }
 
@@ -375,6 +416,26 @@ func (e *Engine) drainSpills() (progressed bool) {
 		return true
 	})
 	return progressed
+}
+
+// GlanceAtReceipt is [Engine.Glance] until a peer on this node has served every message.
+// That needs no reply.
+func (p *Peer) GlanceAtReceipt(account *stats.Wait) bool {
+	if p.engine.PushLocked(); p.Shared == nil || len(p.spill) > 0 || p.lost {
+		return false
+	}
+	word, value := p.Shared.Receipt()
+	if word == nil || !p.engine.Glance(account, word, value) {
+		return false
+	}
+	// A peer that has failed drops messages, but says so first.
+	for polls := 0; p.engine.pollForOthers(); polls++ {
+		if polls == clockPolls {
+			return false
+		}
+	}
+	memory.Edge()
+	return !p.engine.Failed()
 }
 
 func (p *Peer) sayBye() {

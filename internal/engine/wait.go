@@ -57,15 +57,15 @@ type waiter struct {
 }
 
 type waitState struct {
-	polling     atomic.Uint32 // a waiter is
-	resting     atomic.Uint32 // some waiter is parked, or some watcher set
-	parked      []*waiter
-	spare       []*waiter
-	watchers    []func() (done bool)
-	watching    bool // they are running
-	woke        bool // some waiter was made runnable, or the poller should reschedule anyway
-	rescheduled time.Duration
-	waits       uint
+	polling        atomic.Uint32 // a waiter is
+	resting        atomic.Uint32 // some waiter is parked, or some watcher set
+	parked         []*waiter
+	spare          []*waiter
+	watchers       []func() (done bool)
+	watching       bool // they are running
+	woke           bool // some waiter was made runnable, or the poller should reschedule anyway
+	rescheduled    time.Duration
+	waits, glances uint
 }
 
 // Counters are added to by anyone, and taken from by this rank alone. Keeping the
@@ -111,6 +111,40 @@ func (e *Engine) Until(c Wait, done func() bool, what func() string) error {
 // must follow with a nudge; so for the other waits on words.
 func (e *Engine) AtLeast(c Wait, word *atomic.Uint64, value uint64, what func() string) error {
 	return e.wait(e.newWaiter(c, atLeast, word, value), nil, what)
+}
+
+// Glance is the start of AtLeast, for a wait that is usually as short as a round trip. It
+// polls a little, unless others wait too, and reports whether word, which may wrap, has
+// reached value.
+func (e *Engine) Glance(account *stats.Wait, word *atomic.Uint64, value uint64) (reached bool) {
+	e.PushLocked()
+	s := &e.waiting
+	if reached = int64(word.Load()-value) >= 0; reached || s.polling.Load()|s.resting.Load() != 0 || e.Crowded() {
+		return reached
+	}
+	var clock stopwatch
+	if s.glances++; s.glances%sampleEvery == 0 {
+		clock.sampled = now()
+		e.postponeTick(clock.sampled)
+	}
+	e.touch()
+	for polls := 0; polls < clockPolls && !s.woke && e.wanted.Load() == 0; polls++ {
+		if e.poll() && s.resting.Load()|e.batching.Load() != 0 {
+			e.Stir()
+			e.PushLocked()
+		}
+		if reached = int64(word.Load()-value) >= 0; reached {
+			stats.Bump(&account.Count)
+			break
+		}
+		if e.spins {
+			memory.Pause()
+		}
+	}
+	if clock.sampled != 0 {
+		clock.charge(account)
+	}
+	return reached
 }
 
 // Changed waits until word no longer holds value. Waits that share c count as one
@@ -293,6 +327,8 @@ func (e *Engine) spin(w *waiter, clock *stopwatch, patience time.Duration, done 
 		}
 		if yields || s.woke || e.wanted.Load() > 0 {
 			e.yield(yields)
+		} else if !active && e.spins {
+			memory.Pause()
 		}
 	}
 }
@@ -446,9 +482,8 @@ func (e *Engine) Nudge() {
 // it does the tick's work, and lets others have the lock. Locked.
 func (e *Engine) Breathe() {
 	if t := now(); e.tickIsDue(t) {
-		if e.PushLocked(); e.poll() {
-			e.Stir()
-		}
+		e.PushLocked()
+		e.pollForOthers()
 		e.postponeTick(t)
 	}
 	if e.waiting.woke || e.wanted.Load() > 0 {
@@ -456,13 +491,20 @@ func (e *Engine) Breathe() {
 	}
 }
 
+// pollForOthers polls once, and sees to whoever waits for what it brought. Locked.
+func (e *Engine) pollForOthers() (active bool) {
+	if active = e.poll(); active {
+		e.Stir()
+	}
+	return active
+}
+
 // Assist polls once, for a caller that may be spinning on its own memory while peers
 // wait to be served. It takes the lock.
 func (e *Engine) Assist() {
 	e.Lock()
-	if e.PushLocked(); e.poll() {
+	if e.PushLocked(); e.pollForOthers() {
 		e.touch()
-		e.Stir()
 	}
 	e.Unlock()
 }
@@ -473,10 +515,7 @@ func (e *Engine) Progress() {
 	e.Lock()
 	e.PushLocked()
 	e.touch()
-	active := e.poll()
-	if active {
-		e.Stir()
-	}
+	active := e.pollForOthers()
 	e.Unlock()
 	if !active && (e.Crowded() || e.InProcess) {
 		e.Pause(0)

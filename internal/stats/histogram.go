@@ -68,6 +68,12 @@ func (s *Shard) Add(n int) {
 // AddWord is Add(8), in fewer instructions.
 func (s *Shard) AddWord() { s.words.Add(1) }
 
+// AddLocked is Add for a histogram whose every writer holds one lock.
+func (h *Histogram) AddLocked(n int) { h.shared.add(classOf(n), 1, uint64(n)) }
+
+// classOf is bits.Len in a form that need not allow for 0.
+func classOf(n int) int { return bits.Len(uint(n<<1|1)) - 1 }
+
 // Add records one event of n bytes. It inlines, so that the shard that it claims is
 // the one that TryAdd looks for in the same frame.
 func (h *Histogram) Add(n int) { h.addOne(memory.StackKey(), n) }

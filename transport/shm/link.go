@@ -2,6 +2,7 @@ package shm
 
 import (
 	"fmt"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -47,7 +48,13 @@ func (l *link) fail(cause error) {
 }
 
 func (l *link) wakeIf(state uint32) {
-	if l.door.state.Load()&state != 0 && l.door.state.Swap(0) != 0 {
+	if l.door.state.Load()&state != 0 {
+		l.wake()
+	}
+}
+
+func (l *link) wake() {
+	if l.door.state.Swap(0) != 0 {
 		l.neighbour.ring()
 	}
 }
@@ -55,11 +62,14 @@ func (l *link) wakeIf(state uint32) {
 // deliver passes on one frame. Looking for another would miss the cache just
 // when the caller has its answer.
 func (l *link) deliver() {
-	frame, err := l.in.next()
-	if err != nil {
-		l.in.ring = nil
-		l.fail(err)
-		return
+	frame := l.in.nextShort()
+	if frame == nil {
+		var err error
+		if frame, err = l.in.next(); err != nil {
+			l.in.ring = nil
+			l.fail(err)
+			return
+		}
 	}
 	memory.Edge()
 	l.endpoint.sink.Receive(l.peer, frame)
@@ -89,7 +99,14 @@ func (l *link) Reserve(n int) []byte {
 
 func (l *link) Send(n int) {
 	memory.Edge()
-	l.out.sendAndTime(n)
+	switch w := &l.out; {
+	case n > inlineSize:
+		w.send(n, n, nil)
+	case w.at.cells%timeEvery == 0:
+		w.sendAndTime(n)
+	default:
+		w.sendShort(n)
+	}
 	l.wakeIf(asleep)
 }
 
@@ -128,3 +145,10 @@ func (l *link) Alive() bool {
 func (l *link) CanReachBack() bool { return l.in.ring != nil && l.in.ring.oneSided.Load() != 0 }
 
 func (l *link) Distant() bool { return l.out.slowness > 0 }
+
+func (l *link) Receipt() (*atomic.Uint64, uint64) {
+	if l.out.ring == nil {
+		return nil, 0
+	}
+	return &l.out.ring.taken, l.out.at.word()
+}

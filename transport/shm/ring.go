@@ -46,6 +46,8 @@ const (
 // A cursor counts cells and data bytes, modulo 2^32.
 type cursor struct{ cells, bytes uint32 }
 
+func (c cursor) word() uint64 { return uint64(c.cells)<<32 | uint64(c.bytes) }
+
 func (c cursor) untilWrap() uint32 { return ringData - c.bytes%ringData }
 
 type writer struct {
@@ -56,7 +58,6 @@ type writer struct {
 	// A frame is made in stage, and copied at once. Stores to the ring one by one
 	// would each wait for a cache line that the reader had last.
 	stage    []byte
-	short    uint32 // frames so far
 	slowness int
 }
 
@@ -92,34 +93,58 @@ func (w *writer) space(n uint32) int {
 	return int(min(free-w.skipped, ringData-(w.at.bytes+w.skipped)%ringData))
 }
 
-// send sends n bytes: the stage up to at, and then tail. It ends with a barrier.
-func (w *writer) send(n, at int, tail []byte) {
+// sendShort sends a frame that fits in its cell.
+func (w *writer) sendShort(n int) {
 	c := &w.ring.cells[w.at.cells%ringCells]
-	w.at.cells++
-	word := uint64(w.at.cells)<<32 | uint64(n)
-	if n <= inlineSize {
-		if len(tail) > 0 {
-			copy(w.stage[at:n], tail)
-		}
-		c.inline = [inlineSize]byte(w.stage)
-	} else {
-		frame := w.ring.data[(w.at.bytes+w.skipped)%ringData:][:n]
-		pack.Deliver(frame[:at], w.stage[:at])
-		pack.Deliver(frame[at:][:len(tail)], tail)
-		w.at.bytes += w.skipped + uint32(memory.RoundUp(n, cacheLine))
-		if w.skipped > 0 {
-			word |= wrapped
-		}
+	// Wider loads would wait for the narrow stores that made the frame.
+	to, from := memory.As[inlineWords](c.inline[:]), memory.As[inlineWords](w.stage)
+	to[0], to[1], to[2], to[3] = from[0], from[1], from[2], from[3]
+	if n > 32 {
+		to[4], to[5], to[6] = from[4], from[5], from[6]
 	}
+	w.announce(c, uint32(n))
+}
+
+type inlineWords [inlineSize / 8]uint64
+
+// announce ends with a barrier.
+func (w *writer) announce(c *cell, length uint32) {
+	w.at.cells++
 	// An atomic store would let the reader's polling take the line back first.
-	memory.StoreRelease64(&c.word, word)
+	memory.StoreRelease64(&c.word, uint64(w.at.cells)<<32|uint64(length))
 	memory.Barrier()
 }
+
+// send sends n bytes: the stage up to at, and then tail.
+func (w *writer) send(n, at int, tail []byte) {
+	if n <= inlineSize {
+		copy(w.stage[at:n], tail)
+		w.sendShort(n)
+		return
+	}
+	frame, length := w.ring.data[(w.at.bytes+w.skipped)%ringData:][:n], uint32(n)
+	pack.Deliver(frame[:at], w.stage[:at])
+	pack.Deliver(frame[at:][:len(tail)], tail)
+	w.at.bytes += w.skipped + uint32(memory.RoundUp(n, cacheLine))
+	if w.skipped > 0 {
+		length |= wrapped
+	}
+	w.announce(&w.ring.cells[w.at.cells%ringCells], length)
+	w.ownAhead(n)
+}
+
+// ownAhead takes back from the reader's cache the lines of a next frame of n bytes.
+func (w *writer) ownAhead(n int) {
+	free := ringData - (w.at.bytes - w.taken.bytes)
+	memory.Own(w.ring.data[w.at.bytes%ringData:][:min(uint32(n), free, w.at.untilWrap(), maxOwned)])
+}
+
+const maxOwned = 4 << 10
 
 // The barrier of a short frame waits for one cache line, so timing it tells how far
 // away the reader's core is. That changes as threads and virtual CPUs move.
 const (
-	timeEvery   = 32
+	timeEvery   = 61                   // a prime, so that no pattern of long frames hides the short ones
 	distantLine = 95 * time.Nanosecond // with a look at the clock; about 45 is near and 150 far
 	// votes is the most that slow sends may outnumber quick ones by, or the reverse.
 	votes = 3
@@ -128,16 +153,8 @@ const (
 var epoch = time.Now()
 
 func (w *writer) sendAndTime(n int) {
-	if n > inlineSize {
-		w.send(n, n, nil)
-		return
-	}
-	if w.short++; w.short%timeEvery != 0 {
-		w.send(n, n, nil)
-		return
-	}
 	start := time.Since(epoch)
-	if w.send(n, n, nil); time.Since(epoch)-start > distantLine {
+	if w.sendShort(n); time.Since(epoch)-start > distantLine {
 		w.slowness = min(w.slowness+1, votes)
 	} else {
 		w.slowness = max(w.slowness-1, -votes)
@@ -160,15 +177,22 @@ func (r *reader) ready() bool {
 	return uint32(r.ring.cells[r.at.cells%ringCells].word.Load()>>32) == r.at.cells+1
 }
 
+// nextShort is next if the frame lies in its cell, and otherwise returns nil.
+func (r *reader) nextShort() []byte {
+	c := &r.ring.cells[r.at.cells%ringCells]
+	if n := uint32(c.word.Load()); n <= inlineSize {
+		r.at.cells++
+		return c.inline[:n]
+	}
+	return nil
+}
+
 // next returns the frame of a ready reader. It is valid until release.
 func (r *reader) next() ([]byte, error) {
 	c := &r.ring.cells[r.at.cells%ringCells]
 	word := uint32(c.word.Load())
 	r.at.cells++
 	n := word &^ wrapped
-	if n <= inlineSize {
-		return c.inline[:n], nil
-	}
 	if word&wrapped != 0 {
 		r.at.bytes += r.at.untilWrap()
 	}
@@ -191,7 +215,7 @@ func (r *reader) next() ([]byte, error) {
 
 // release frees what was read, and reports whether the writer must be woken.
 func (r *reader) release() (wakeWriter bool) {
-	memory.StoreRelease64(&r.ring.taken, uint64(r.at.cells)<<32|uint64(r.at.bytes))
+	memory.StoreRelease64(&r.ring.taken, r.at.word())
 	// A starved writer has filled the ring, so a release with a barrier is sure to come.
 	if r.at.cells%(ringCells/4) != 0 && r.at.bytes-r.fenced < ringData/4 {
 		return false
