@@ -130,6 +130,8 @@ type Limits struct {
 	MaxFrame int
 	// Batch is the length at which a frame of small messages is worth sending.
 	Batch int
+	// MessageWeight is what each message counts towards Batch, beside its length.
+	MessageWeight int
 	// InFlight is about how many bytes a link takes before it refuses.
 	InFlight int
 	// MinBulk and MaxBulk bound the payloads that are worth SendBulk.

@@ -25,6 +25,15 @@ type call struct {
 // swapBytes is the payload of a compare-and-swap: what to compare, and what to swap in.
 const swapBytes = 16
 
+// maxJoinedFor bounds the operations of the short path. Within a node, one of a few pages
+// is still quicker as one message than in pieces or by the kernel.
+func maxJoinedFor(p *engine.Peer) uint {
+	if p.Shared != nil {
+		return 16 << 10
+	}
+	return maxBatched
+}
+
 // batch issues c, on size bytes of a target that is not direct, and reports whether it
 // has. result is nil unless c fetches. The engine is not locked.
 func (v *view) batch(c call, source, result unsafe.Pointer, size int) bool {
@@ -39,7 +48,7 @@ func (v *view) batch(c call, source, result unsafe.Pointer, size int) bool {
 
 // join is batch with the engine locked. It returns the channel, or nil.
 func (v *view) join(c call, source, result unsafe.Pointer, size int) *channel {
-	if uint(c.target) >= uint(len(v.targets)) || uint(size-1) >= maxBatched || v.targets[c.target].channel == nil {
+	if uint(c.target) >= uint(len(v.targets)) || v.targets[c.target].channel == nil {
 		return nil
 	}
 	ch, carried, credit := v.targets[c.target].channel, size, engine.NoReply
@@ -54,7 +63,7 @@ func (v *view) join(c call, source, result unsafe.Pointer, size int) *channel {
 	}
 	offset := uint64(c.disp * v.size)
 	switch {
-	case !ch.batching, uint(c.disp) > v.maxFarDisp, offset < ch.from, offset+uint64(size) > ch.to, ch.gated(), v.engine.Failed():
+	case !ch.batching, uint(size-1) >= ch.maxJoined, uint(c.disp) > v.maxFarDisp, offset < ch.from, offset+uint64(size) > ch.to, ch.gated(), v.engine.Failed():
 		return nil
 	case !v.epoch.Access(c.target).Open(), !ch.active, !p.HasRoom(carried, credit), ch.expected.full():
 		if !ch.readyToJoin(carried, credit) {
@@ -72,13 +81,30 @@ func (v *view) join(c call, source, result unsafe.Pointer, size int) *channel {
 		memory.StoreRelease(&v.borrows, 1)
 	}
 	ch.packed[c.kind].AddLocked(size)
-	if carried == 8 {
+	switch {
+	case size > maxBatched:
+		ch.sendJoined(h.Payload(carried), memory.At(source, carried))
+		return ch
+	case carried == 8:
 		*memory.Word(h.Payload(8), 0) = *(*uint64)(source)
-	} else if carried > 0 {
+	case carried > 0:
 		pack.Move(h.Payload(carried), memory.At(source, carried))
 	}
-	p.Submit()
+	p.Mark()
+	p.Commit()
 	return ch
+}
+
+// sendJoined ends join for an operation that is long enough to leave at once. Requests
+// behind one that is unanswered can share a frame.
+func (ch *channel) sendJoined(payload, source []byte) {
+	const requestsInFrame = 8
+	p := ch.peer
+	if p.Mark(); len(source) > 0 {
+		p.Fill(payload, source)
+	} else if (ch.expected.tail-ch.expected.head)%requestsInFrame == 1 {
+		p.Push()
+	}
 }
 
 // readyToJoin does what join seldom needs, and reports whether join can go on.
@@ -116,11 +142,15 @@ func (s *server) ServeShort(p *engine.Peer, frame []byte) []byte {
 			return frame
 		case h.Kind == kindFlush && h.Flags == 0 && n == 0:
 			p.AppendReply(h.Reply, 0)
-		case uint(n-1) >= maxBatched, at >= uint64(len(mem)):
+		case uint(n-1) >= maxJoinedFor(p), at >= uint64(len(mem)):
 			return frame
 		case h.Kind == kindGet && h.Flags == engine.FlagNoPayload && n <= len(mem)-int(at):
-			move(p.AppendReply(h.Reply, n), memory.Within(mem, int(at), n))
-			p.Commit()
+			if reply := p.AppendReply(h.Reply, n); n == 8 {
+				*memory.Word(reply, 0) = *memory.Word(mem, int(at))
+				p.Commit()
+			} else {
+				p.Fill(reply, memory.Within(mem, int(at), n))
+			}
 			length = engine.HeaderSize
 		case h.Flags != 0, length > len(frame):
 			return frame
@@ -128,7 +158,7 @@ func (s *server) ServeShort(p *engine.Peer, frame []byte) []byte {
 			if n == 8 {
 				*memory.Word(mem, int(at)) = *memory.Word(frame, engine.HeaderSize)
 			} else {
-				pack.Move(memory.Within(mem, int(at), n), h.Payload(n))
+				pack.Deliver(memory.Within(mem, int(at), n), h.Payload(n))
 			}
 		case !s.reduceShort(p, h, n, mem[at:]):
 			return frame
@@ -182,7 +212,7 @@ func (ch *channel) ServeShort(_ *engine.Peer, frame []byte) []byte {
 		case n == 8:
 			*memory.Word(r.into.Mem[r.at:r.end], 0) = *memory.Word(frame, engine.HeaderSize)
 		case n > 0:
-			pack.Move(r.into.Mem[r.at:r.end], h.Payload(n))
+			pack.Deliver(r.into.Mem[r.at:r.end], h.Payload(n))
 		}
 		ch.retire(r)
 		frame = frame[engine.Footprint(n):]

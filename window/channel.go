@@ -30,8 +30,6 @@ type channel struct {
 	asked    uint64 // the latest message that has a reply
 	fetched  uint64 // the latest that has a caller's slice until its reply
 	lent     uint64 // the latest such that was delegated
-	// lead is how many more bytes this rank has copied than the target, since a wait.
-	lead     int
 	expected replyQueue
 	refusal  error
 
@@ -48,8 +46,9 @@ type channel struct {
 	burst int
 	// batching says that small operations may join the open frame without more ado.
 	// They must lie between these bytes.
-	batching bool
-	from, to uint64
+	batching  bool
+	from, to  uint64
+	maxJoined uint
 
 	// leases are sorted. A window that is not dynamic has one, for all its memory.
 	leases    []lease
@@ -115,7 +114,7 @@ func (w *core) activate(ch *channel) { ch.active, w.active = true, append(w.acti
 
 func (w *core) openChannel(rank int) (err error) {
 	t, p := &w.targets[rank], w.group.Peer(rank)
-	ch := &channel{window: w, peer: p, remote: w.service.remote(p), target: t, rank: rank}
+	ch := &channel{window: w, peer: p, remote: w.service.remote(p), target: t, rank: rank, maxJoined: maxJoinedFor(p)}
 	if w.config.Flavor != FlavorDynamic {
 		ch.leases = []lease{{0, uint64(t.size), t.address, t.key}}
 	}
@@ -219,7 +218,7 @@ func (ch *channel) awaitLocal(wait engine.Wait, done completion) error {
 
 // endBurst goes with a wait, after which a small operation may be alone again.
 func (ch *channel) endBurst() {
-	if ch.lead = 0; ch.burst > 0 && ch.data.idle() {
+	if ch.burst > 0 && ch.data.idle() {
 		ch.burst = 0
 	}
 	// On this node a message is the quicker way, unless the peer has gone to compute.

@@ -11,8 +11,8 @@ import (
 )
 
 // Cross-memory attach is a copy by the caller's core. A target on this node that is
-// waiting has a core to spare, so it makes some of the copies, in the opposite
-// direction: half of each long transfer, and every other one of a run of shorter ones.
+// waiting has a core to spare, so it copies half of each long transfer, in the
+// opposite direction.
 
 const (
 	minShared = 32 << 10
@@ -24,20 +24,6 @@ const (
 func (ch *channel) hasHelp(o *operation) bool {
 	link := ch.peer.Shared
 	return link != nil && o.layout == nil && o.local().Type == nil && !o.byValue && !ch.window.engine.Crowded() && link.CanReachBack() && !link.Busy()
-}
-
-// delegates reports whether the target should copy all of o.
-func (ch *channel) delegates(o *operation) bool {
-	if o.size >= minShared || !ch.hasHelp(o) {
-		return false
-	}
-	theirs := ch.lead > 0
-	if theirs {
-		ch.lead -= o.size
-	} else {
-		ch.lead += o.size
-	}
-	return theirs
 }
 
 // delegate has the target copy n bytes of o from at. The slice is lent until it answers.
@@ -78,7 +64,7 @@ func (ch *channel) injectShared(o *operation, address uint64, key uint32) error 
 			return err
 		}
 		if at += n; at < o.size {
-			ch.window.engine.Breathe()
+			ch.window.engine.Breathe(n)
 		}
 	}
 	return ch.notifyAfter(o)

@@ -129,6 +129,6 @@ func move(dst, src []byte) {
 	if len(src) == 8 {
 		*(*[8]byte)(dst) = [8]byte(src)
 	} else {
-		pack.Move(dst, src)
+		pack.Deliver(dst, src)
 	}
 }

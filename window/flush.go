@@ -170,7 +170,7 @@ func (ch *channel) complete(l level) (err error) {
 	if err != nil {
 		return err
 	}
-	if ch.lead = 0; l == remoteCompletion && ch.burst > 0 {
+	if l == remoteCompletion && ch.burst > 0 {
 		ch.endBurst()
 	}
 	return ch.takeRefusal()

@@ -12,7 +12,7 @@ import (
 
 func (ch *channel) inject(o *operation) (err error) {
 	if o.size >= minBreathing {
-		ch.window.engine.Breathe()
+		ch.window.engine.Breathe(o.size)
 	}
 	if err = ch.awaitGrant(); err == nil {
 		err = ch.remote.settle()
@@ -34,11 +34,7 @@ func (ch *channel) inject(o *operation) (err error) {
 	}
 	ch.injecting++
 	memory.StoreRelease(&w.borrows, 1)
-	if !ch.delegates(o) {
-		err = ch.injectAt(o, l.address+uint64(o.offset)-l.start, l.key)
-	} else if err = ch.delegate(o, 0, o.size); err == nil {
-		err = ch.notifyAfter(o)
-	}
+	err = ch.injectAt(o, l.address+uint64(o.offset)-l.start, l.key)
 	if ch.injecting--; len(ch.revoked) > 0 {
 		w.engine.Stir()
 	}
@@ -108,7 +104,7 @@ func (ch *channel) injectAt(o *operation, address uint64, key uint32) error {
 			return err
 		}
 		if !last {
-			ch.window.engine.Breathe()
+			ch.window.engine.Breathe(o.size)
 		}
 		if kept == 1 {
 			// The signal must follow the accumulates that are batched or spilled.

@@ -42,8 +42,9 @@ func (ch *channel) injects(o *operation) bool {
 	}
 	mine, theirs := segments(o.source)+segments(o.result)-1, segments(pack.Buffer{Type: o.layout})
 	inject := costs.InjectCall + costs.InjectSegment*float64(max(mine, theirs)) + costs.InjectByte*size
-	if o.size >= minShared && ch.hasHelp(o) {
-		inject -= costs.InjectByte * size / 2
+	// The target's help takes a message, and is no gain while it has others to serve.
+	if o.size >= minShared && ch.answered.Load() == ch.sent && ch.hasHelp(o) {
+		inject += costs.PackCall - costs.InjectByte*size/2
 	}
 	if o.writes() && p.Shared == nil {
 		inject += costs.InjectSegment // the read that confirms it

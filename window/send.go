@@ -90,8 +90,8 @@ func (ch *channel) pack(o *operation) (err error) {
 	ch.packed[o.kind].AddLocked(o.size)
 	// If the epoch has closed meanwhile, the next must begin on the general path.
 	w := ch.window
-	ch.batching = o.size <= maxBatched && ch.active && w.checker == nil && !w.config.NICAtomics && !ch.mustEnter(w.epoch.Access(o.target)) && w.epoch.Access(o.target).Open()
-	if o.notifies || o.reads() && o.size >= ch.peer.Limits.Batch {
+	ch.batching = uint(o.size) <= ch.maxJoined && ch.active && w.checker == nil && !w.config.NICAtomics && !ch.mustEnter(w.epoch.Access(o.target)) && w.epoch.Access(o.target).Open()
+	if o.notifies || o.reads() && o.size > maxBatched {
 		ch.peer.Push()
 	}
 	if o.reads() {
@@ -149,7 +149,7 @@ func (ch *channel) sendParts(o *operation, h *engine.Header, credited bool) erro
 	}
 	for at := 0; at < o.size; {
 		if o.size >= minBreathing {
-			ch.window.engine.Breathe()
+			ch.window.engine.Breathe(min(o.size-at, p.MaxPayload()))
 		}
 		part, rest := engine.Part{At: uint64(at), Total: uint64(o.size)}, o.size-at
 		if o.kind == stats.Put && o.layout == nil && o.source.Type == nil {

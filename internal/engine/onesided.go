@@ -41,7 +41,7 @@ func (p *Peer) Post(try func() bool) error {
 	attempt := func() bool {
 		started := try()
 		p.held = true
-		p.markUnsent()
+		p.Mark()
 		return started
 	}
 	if attempt() {

@@ -20,8 +20,9 @@ import (
 // on the link a frame spills to the heap. Callers avoid that by [Peer.Room], and
 // what handlers spill is bounded by the credit that their requests took.
 type Peer struct {
-	frame []byte
-	used  int
+	frame  []byte
+	used   int
+	weight int // of the messages in frame, against Limits.Batch
 
 	Rank      int
 	Transport stats.Transport
@@ -111,7 +112,10 @@ func (p *Peer) Room(n, reply int) error {
 	if err := p.engine.Err(); err != nil {
 		return err
 	}
-	return p.until(stats.Credit, "room on the link to", func() bool { return p.TryRoom(n, reply) })
+	return p.until(stats.Credit, "room on the link to", func() bool {
+		// With some credit to spare, the requests that follow can share a frame.
+		return (reply < 0 || p.borrowed <= p.Limits.InFlight*3/4) && p.TryRoom(n, reply)
+	})
 }
 
 // TryRoom is Room that does not wait, and reports whether it succeeded.
@@ -125,10 +129,12 @@ func (p *Peer) HasRoom(n, reply int) bool {
 }
 
 // Next adds a message that carries n bytes, after TryRoom. The caller fills in all of it,
-// and then calls Submit.
+// and then calls Mark and Commit.
 func (p *Peer) Next(n int) *Header {
 	h := HeaderOf(memory.Within(p.frame, p.used, HeaderSize))
-	p.used += Footprint(n)
+	n = Footprint(n)
+	p.used += n
+	p.weight += n + p.Limits.MessageWeight
 	return h
 }
 
@@ -170,12 +176,12 @@ func (p *Peer) reserve(n int) bool {
 	if p.frame = p.link.Reserve(n); p.frame == nil {
 		return false
 	}
-	p.markUnsent()
+	p.Mark()
 	return true
 }
 
-// markUnsent says that p has something to push.
-func (p *Peer) markUnsent() {
+// Mark says that p has something to push. Append does that itself.
+func (p *Peer) Mark() {
 	if !p.listed || p.engine.batching.Load() == 0 {
 		p.startBatch()
 	}
@@ -214,7 +220,7 @@ func (p *Peer) Append(kind Kind, port uint16, n int) (*Header, []byte) {
 	if p.used+Footprint(n) > len(p.frame) {
 		p.extend(Footprint(n))
 	}
-	p.markUnsent()
+	p.Mark()
 	h := p.Next(n)
 	*h = Header{Kind: kind, Port: port, Len: uint32(n)}
 	return h, h.Payload(n)
@@ -262,7 +268,7 @@ func (p *Peer) Carry(h *Header, part Part, data []byte) int {
 			p.bulk.HoldBulk(p.used, data[:n])
 			p.held = true
 		}
-		p.frame, p.used = nil, 0
+		p.frame, p.used, p.weight = nil, 0, 0
 		return n
 	}
 	n := p.Piece(len(data), int(part.Total))
@@ -270,15 +276,18 @@ func (p *Peer) Carry(h *Header, part Part, data []byte) int {
 	return n
 }
 
+// minGathered is the least payload that is worth a frame to spare it a copy.
+const minGathered = 1 << 10
+
 // Fill copies data to the payload of the latest message, and then commits.
 func (p *Peer) Fill(payload, data []byte) {
-	if p.gather == nil || p.onHeap || len(data) < p.Limits.Batch {
+	if p.gather == nil || p.onHeap || len(data) < minGathered {
 		pack.Move(payload, data)
 		p.Commit()
 		return
 	}
 	p.gather.SendWith(p.used, p.used-memory.RoundUp(len(data), 8), data)
-	p.frame, p.used = nil, 0
+	p.frame, p.used, p.weight = nil, 0, 0
 }
 
 // IsBulk reports whether Carry sends n bytes outside a frame.
@@ -292,13 +301,16 @@ func (p *Peer) RoomToCarry(n int) error {
 	return p.Room(min(n, p.MaxPayload()), NoReply)
 }
 
+// sharedPiece is the least piece within a node, where each frame waits for cache lines.
+const sharedPiece = 16 << 10
+
 // Piece returns how much of the rest of a transfer one message should carry within
 // a frame. Several pieces let the receiver work on one while the next is made.
 func (p *Peer) Piece(rest, total int) int {
 	const stages = 8
 	least := 4 * p.Limits.Batch
-	if p.Shared != nil && p.Shared.Distant() {
-		least *= 3 // each frame then costs more
+	if p.Shared != nil {
+		least = sharedPiece
 	}
 	return min(rest, p.MaxPayload(), max(total/stages&^63, least))
 }
@@ -316,21 +328,9 @@ func (p *Peer) Drained() bool {
 
 // Commit sends the open frame if it is long enough to be worth it.
 func (p *Peer) Commit() {
-	if p.used >= p.Limits.Batch {
+	if p.weight >= p.Limits.Batch {
 		p.send()
 	}
-}
-
-// Submit is Commit for a message from Next.
-func (p *Peer) Submit() {
-	if p.used >= p.Limits.Batch || !p.listed || p.engine.batching.Load() == 0 {
-		p.startAndCommit()
-	}
-}
-
-func (p *Peer) startAndCommit() {
-	p.markUnsent()
-	p.Commit()
 }
 
 // Push sends the open frame, and the one-sided requests that were held back.
@@ -341,7 +341,7 @@ func (p *Peer) Push() {
 		p.send()
 	default: // the next frame is opened now, while this one travels
 		p.link.Send(p.used)
-		p.frame, p.used = p.link.Reserve(HeaderSize), 0
+		p.frame, p.used, p.weight = p.link.Reserve(HeaderSize), 0, 0
 	}
 	if p.held {
 		if p.held = false; p.bulk != nil {
@@ -364,7 +364,7 @@ func (p *Peer) send() {
 		}
 		p.spill, p.spillBytes = append(p.spill, p.frame[:p.used]), p.spillBytes+p.used
 	}
-	p.frame, p.used, p.onHeap = nil, 0, false
+	p.frame, p.used, p.weight, p.onHeap = nil, 0, 0, false
 }
 
 // PushLocked is Push with the engine locked.

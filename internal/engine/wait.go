@@ -66,6 +66,7 @@ type waitState struct {
 	woke           bool // some waiter was made runnable, or the poller should reschedule anyway
 	rescheduled    time.Duration
 	waits, glances uint
+	unclocked      int // bytes that Breathe has seen since it read the clock
 }
 
 // Counters are added to by anyone, and taken from by this rank alone. Keeping the
@@ -478,13 +479,18 @@ func (e *Engine) Nudge() {
 	}
 }
 
-// Breathe is for a caller that moves much data without waiting. When a tick is due,
-// it does the tick's work, and lets others have the lock. Locked.
-func (e *Engine) Breathe() {
-	if t := now(); e.tickIsDue(t) {
-		e.PushLocked()
-		e.pollForOthers()
-		e.postponeTick(t)
+// Breathe is for a caller that moves much data without waiting, and is about to move n
+// bytes. When a tick is due, it does the tick's work, and lets others have the lock. Locked.
+func (e *Engine) Breathe(n int) {
+	// A look at the clock waits for the copies before it.
+	const clockBytes = 128 << 10
+	if e.waiting.unclocked += n; e.waiting.unclocked >= clockBytes || !e.spins {
+		e.waiting.unclocked = 0
+		if t := now(); e.tickIsDue(t) {
+			e.PushLocked()
+			e.pollForOthers()
+			e.postponeTick(t)
+		}
 	}
 	if e.waiting.woke || e.wanted.Load() > 0 {
 		e.yield(false)

@@ -27,7 +27,7 @@ type ring struct {
 }
 
 type cell struct {
-	// word is the cell's ordinal (high half), the wrapped flag, and the length.
+	// word is the cell's ordinal (high half), two flags, the indent and the length.
 	word   atomic.Uint64
 	inline [inlineSize]byte
 }
@@ -38,9 +38,14 @@ const (
 	inlineSize = 56
 	maxFrame   = 32<<10 + 64
 	cacheLine  = 64
-	smallStage = 4 << 10
+	smallStage = 8 << 10
 	// wrapped says that the frame skipped the rest of data and starts it afresh.
 	wrapped = 1 << 31
+	// gathered says that the frame is mostly one payload.
+	gathered = 1 << 30
+	// A frame in data starts this many bytes into its first line.
+	indentShift = 24
+	lengthMask  = 1<<indentShift - 1
 )
 
 // A cursor counts cells and data bytes, modulo 2^32.
@@ -83,14 +88,15 @@ func (w *writer) reserve(n int) []byte {
 // space returns how long the next frame can be, or 0 if that is less than n.
 func (w *writer) space(n uint32) int {
 	free := ringData - (w.at.bytes - w.taken.bytes)
+	need := max(n, smallStage) + cacheLine // which allows for any indent
 	w.skipped = 0
-	if w.at.untilWrap() < max(n, smallStage) {
+	if w.at.untilWrap() < need {
 		w.skipped = w.at.untilWrap()
 	}
-	if w.at.cells-w.taken.cells >= ringCells || free < w.skipped+max(n, smallStage) {
+	if w.at.cells-w.taken.cells >= ringCells || free < w.skipped+need {
 		return 0
 	}
-	return int(min(free-w.skipped, ringData-(w.at.bytes+w.skipped)%ringData))
+	return int(min(free-w.skipped, ringData-(w.at.bytes+w.skipped)%ringData) - cacheLine)
 }
 
 // sendShort sends a frame that fits in its cell.
@@ -122,24 +128,21 @@ func (w *writer) send(n, at int, tail []byte) {
 		w.sendShort(n)
 		return
 	}
-	frame, length := w.ring.data[(w.at.bytes+w.skipped)%ringData:][:n], uint32(n)
+	// Long copies are quicker from line to line.
+	indent, length := 0, uint32(n)
+	if len(tail) > 0 {
+		indent = -at & (cacheLine - 1)
+		length |= gathered | uint32(indent)<<indentShift
+	}
+	frame := w.ring.data[(w.at.bytes+w.skipped)%ringData:][indent:][:n]
 	pack.Deliver(frame[:at], w.stage[:at])
 	pack.Deliver(frame[at:][:len(tail)], tail)
-	w.at.bytes += w.skipped + uint32(memory.RoundUp(n, cacheLine))
+	w.at.bytes += w.skipped + uint32(memory.RoundUp(indent+n, cacheLine))
 	if w.skipped > 0 {
 		length |= wrapped
 	}
 	w.announce(&w.ring.cells[w.at.cells%ringCells], length)
-	w.ownAhead(n)
 }
-
-// ownAhead takes back from the reader's cache the lines of a next frame of n bytes.
-func (w *writer) ownAhead(n int) {
-	free := ringData - (w.at.bytes - w.taken.bytes)
-	memory.Own(w.ring.data[w.at.bytes%ringData:][:min(uint32(n), free, w.at.untilWrap(), maxOwned)])
-}
-
-const maxOwned = 4 << 10
 
 // The barrier of a short frame waits for one cache line, so timing it tells how far
 // away the reader's core is. That changes as threads and virtual CPUs move.
@@ -192,17 +195,16 @@ func (r *reader) next() ([]byte, error) {
 	c := &r.ring.cells[r.at.cells%ringCells]
 	word := uint32(c.word.Load())
 	r.at.cells++
-	n := word &^ wrapped
+	n, indent := word&lengthMask, word>>indentShift%cacheLine
 	if word&wrapped != 0 {
 		r.at.bytes += r.at.untilWrap()
 	}
-	if n > min(maxFrame, r.at.untilWrap()) {
+	if n > maxFrame || indent%8 != 0 || indent+n > r.at.untilWrap() {
 		return nil, errBadCell
 	}
-	start := r.at.bytes % ringData
-	r.at.bytes += uint32(memory.RoundUp(int(n), cacheLine))
-	frame := r.ring.data[start : start+n]
-	if n <= smallStage {
+	frame := r.ring.data[r.at.bytes%ringData+indent:][:n]
+	r.at.bytes += uint32(memory.RoundUp(int(indent+n), cacheLine))
+	if n <= smallStage && word&gathered == 0 {
 		// A copy fetches all its lines at once, where parsing would miss on each in turn.
 		if r.stage == nil {
 			r.stage = memory.Aligned(smallStage)

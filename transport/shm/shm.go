@@ -95,14 +95,14 @@ func (*endpoint) Name() string { return "shm" }
 
 func (*endpoint) Limits() transport.Limits {
 	return transport.Limits{
-		MaxFrame: maxFrame, Batch: 1 << 10, InFlight: ringData * 3 / 4, MaxSegment: 1 << 20,
+		MaxFrame: maxFrame, Batch: smallStage, MessageWeight: 224, InFlight: ringData * 3 / 4, MaxSegment: 1 << 20,
 		Costs: transport.Costs{
-			InjectCall: 1430, InjectSegment: 345, InjectByte: 0.055,
-			PackCall: 400, PackSegment: 0.5, PackByte: 0.026,
+			InjectCall: 1430, InjectSegment: 345, InjectByte: 0.07,
+			PackCall: 300, PackSegment: 0.5, PackByte: 0.022,
 		},
 		DistantCosts: transport.Costs{
-			InjectCall: 1430, InjectSegment: 345, InjectByte: 0.055,
-			PackCall: 1600, PackSegment: 0.5, PackByte: 0.058,
+			InjectCall: 1430, InjectSegment: 345, InjectByte: 0.07,
+			PackCall: 1400, PackSegment: 0.5, PackByte: 0.046,
 		},
 	}
 }
