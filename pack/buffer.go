@@ -6,6 +6,7 @@ import (
 
 	"github.com/rma/rma/datatype"
 	"github.com/rma/rma/datatype/layout"
+	"github.com/rma/rma/internal/memory"
 )
 
 // A Buffer is memory seen through a datatype. Offsets and lengths in its
@@ -37,7 +38,7 @@ func (b *Buffer) side(offset, n int) side {
 		root, disp := b.Type.Layout()
 		first, size = first+disp, root.Size
 		if ok = b.holds(root, first); root.Shape != layout.Block {
-			node = (*layout.Node)(hide(unsafe.Pointer(root)))
+			node = (*layout.Node)(memory.Hide(unsafe.Pointer(root)))
 		}
 	}
 	if !ok || offset|n < 0 || n > size-offset {

@@ -4,6 +4,7 @@ import (
 	"unsafe"
 
 	"github.com/rma/rma/datatype"
+	"github.com/rma/rma/internal/memory"
 )
 
 //go:generate go run -C gen .
@@ -104,21 +105,6 @@ type undefined struct {
 func (u undefined) Unwrap() error { return u.op.Check(u.k) }
 func (u undefined) Error() string { return "pack: " + u.Unwrap().Error() }
 
-// hide returns p. It keeps callers' memory off the heap: no kernel retains an
-// argument, but escape analysis cannot see through a func value.
-//
-// It is the runtime's noescape. The two conversions cancel, so the value is a
-// pointer whenever the stack can move; with arithmetic or a reinterpreting load
-// in their place it is not. The type parameter keeps go vet from objecting.
-func hide(p unsafe.Pointer) unsafe.Pointer { return roundTrip[uintptr](p) }
-
-//go:nocheckptr
-//go:nosplit
-func roundTrip[U uintptr](p unsafe.Pointer) unsafe.Pointer {
-	address := U(p)
-	return unsafe.Pointer(address)
-}
-
 func (o *operator) kernelFor(size int) kernel {
 	switch {
 	case o == &copier:
@@ -203,6 +189,6 @@ func checkpoint() { nothing() }
 func nothing() {}
 
 // start returns the address of b, hidden.
-func start(b []byte) unsafe.Pointer { return hide(unsafe.Pointer(unsafe.SliceData(b))) }
+func start(b []byte) unsafe.Pointer { return memory.Hide(unsafe.Pointer(unsafe.SliceData(b))) }
 
 func bytesAt(p unsafe.Pointer, n int) []byte { return unsafe.Slice((*byte)(p), n) }

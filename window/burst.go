@@ -83,7 +83,7 @@ func (v *view) join(c call, source, result unsafe.Pointer, size int) *channel {
 	ch.packed[c.kind].AddLocked(size)
 	switch {
 	case size > maxBatched:
-		ch.sendJoined(h.Payload(carried), memory.At(source, carried))
+		ch.sendJoined(h.Payload(carried), memory.At(memory.Hide(source), carried))
 		return ch
 	case carried == 8:
 		*memory.Word(h.Payload(8), 0) = *(*uint64)(source)

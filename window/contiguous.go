@@ -73,16 +73,12 @@ func (n *near) store(at int, from []byte) {
 	} else {
 		pack.Deliver(memory.Within(n.mem, at, len(from)), from)
 	}
-	if sizes := &n.counters[stats.Put]; !sizes.TryAdd(len(from)) {
-		sizes.Add(len(from))
-	}
+	n.counters[stats.Put].Add(len(from))
 }
 
 func (n *near) load(at int, to []byte) {
 	pack.Deliver(to, memory.Within(n.mem, at, len(to)))
-	if sizes := &n.counters[stats.Get]; !sizes.TryAdd(len(to)) {
-		sizes.Add(len(to))
-	}
+	n.counters[stats.Get].Add(len(to))
 }
 
 func (v *view) get(dst unsafe.Pointer, count, target, disp int, attrs []Attr) error {
@@ -141,7 +137,10 @@ func (v *view) reduce(src, old unsafe.Pointer, size, target, disp int, op dataty
 	if old != nil {
 		sizes = &n.counters[stats.GetAccumulate]
 	}
-	if !sizes.TryAdd(size) {
+	// A word may be here only for want of a shard in the caller's frame.
+	if counts := sizes.Shard(); size != 8 && counts != nil && counts.Mine() {
+		counts.Add(size)
+	} else {
 		sizes.Add(size)
 	}
 	if old == nil {

@@ -35,9 +35,7 @@ func (w *core) apply(o *operation, n *near, span []byte, address uint64) error {
 			return err
 		}
 	}
-	if h := &n.counters[o.kind]; !h.TryAdd(o.size) {
-		h.Add(o.size)
-	}
+	n.counters[o.kind].Add(o.size)
 	if o.notifies {
 		w.notify(n, o.slot)
 	}

@@ -38,7 +38,7 @@ func (w *core) putDirect(src unsafe.Pointer, size, unit, target, disp int, attrs
 		if len(attrs) == 0 && uint(target) < uint(len(w.direct)) && w.direct[target] != nil {
 			n := w.direct[target]
 			switch counts := n.counters[stats.Put].Shard(); {
-			case !w.isOpen(n), !counts.Mine():
+			case !w.isOpen(n), counts == nil, !counts.Mine():
 			case size == 8:
 				if startsBefore(disp, unit, n.wordsToPut.Load()) {
 					counts.AddWord()
@@ -62,7 +62,7 @@ func (w *core) getDirect(dst unsafe.Pointer, size, unit, target, disp int, dutie
 		if len(attrs) == 0 && uint(target) < uint(len(w.direct)) && w.direct[target] != nil {
 			n := w.direct[target]
 			switch counts := n.counters[stats.Get].Shard(); {
-			case !w.isOpen(n), !counts.Mine(), duties != 0 && n.has(duties):
+			case !w.isOpen(n), counts == nil, !counts.Mine(), duties != 0 && n.has(duties):
 			case size == 8:
 				if startsBefore(disp, unit, n.wordsToGet) {
 					counts.AddWord()
@@ -86,7 +86,7 @@ func (v *view) updateWord(kind stats.Op, suits bool, compare, operand, old unsaf
 		if suits && uint(target) < uint(len(v.direct)) && v.direct[target] != nil {
 			n := v.direct[target]
 			switch counts, stripe := n.counters[kind].Shard(), n.stripes.Of(n.address+uint64(8*disp)); {
-			case v.word == notWord, !v.isOpen(n), uint(disp) >= n.alignedWords, n.duties.Load() != mustOrder, !counts.Mine():
+			case v.word == notWord, !v.isOpen(n), uint(disp) >= n.alignedWords, n.duties.Load() != mustOrder, counts == nil, !counts.Mine():
 			case stripe.TryLock(n.holder):
 				word := memory.Word(n.mem, 8*disp)
 				was, given := *word, *(*uint64)(operand)

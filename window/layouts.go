@@ -33,21 +33,27 @@ type sentLayouts struct {
 	bytes    int
 	defining bool // the parts of one encoding must not mix with another's
 	encoding []byte
+	// latest spares a repeated type its lookup.
+	latest     *sentLayout
+	latestType *datatype.Type
 }
 
 // define returns the peer's copy of t, which stays until doneWith. Locked.
 func (ch *channel) define(t *datatype.Type) (*sentLayout, error) {
 	e, cache := ch.window.engine, &ch.remote.sent
-	id := t.ID()
-	l := cache.byID[id]
+	l := cache.latest
+	if t != cache.latestType {
+		l = cache.byID[t.ID()]
+	}
 	if l == nil && cache.defining {
 		if err := ch.awaitLayouts(func() bool { return !cache.defining }); err != nil {
 			return nil, err
 		}
-		l = cache.byID[id]
+		l = cache.byID[t.ID()]
 	}
 	if l != nil {
 		l.users, l.recent = l.users+1, true
+		cache.latest, cache.latestType = l, t
 		stats.Bump(&e.Stats.LayoutHits)
 		return l, nil
 	}
@@ -122,6 +128,7 @@ func (ch *channel) makeRoom(n int) bool {
 			h, _ := ch.peer.Append(kindForget, ch.target.port, 0)
 			h.Layout = l.slot
 			delete(cache.byID, l.id)
+			cache.latest, cache.latestType = nil, nil
 			cache.slots[l.slot], cache.free, cache.bytes = nil, append(cache.free, l.slot), cache.bytes-l.bytes
 		}
 	}

@@ -123,10 +123,11 @@ func (s *server) operate(p *engine.Peer, m *engine.Message) error {
 	}
 	span, err := s.span(m.Offset, extent)
 	switch {
-	case errors.Is(err, errNotAttached):
-		s.refuse(p, m)
-		return nil
 	case err != nil:
+		if errors.Is(err, errNotAttached) {
+			s.refuse(p, m)
+			return nil
+		}
 	case m.Kind == kindPut && layout == nil:
 		move(span[m.At:][:m.Len], m.Payload)
 	case m.Kind == kindPut:

@@ -14,10 +14,12 @@ import (
 
 // A service is what a rank's windows have in common. The engine's lock guards it.
 type service struct {
-	engine  *engine.Engine
-	stripes engine.Control
-	windows map[*core]struct{}
-	remotes map[*engine.Peer]*remote
+	engine       *engine.Engine
+	stripes      engine.Control
+	windows      map[*core]struct{}
+	remotes      map[*engine.Peer]*remote
+	latest       *engine.Peer // that was looked up
+	latestRemote *remote
 	// spareSegments are arrays for injection, which may wait while it holds one.
 	spareSegments []*segmentBuffer
 	// spareValues receive the results of by-value calls.
@@ -51,10 +53,13 @@ func serviceOf(e *engine.Engine) (*service, error) {
 }
 
 func (s *service) remote(p *engine.Peer) *remote {
-	if s.remotes[p] == nil {
-		s.remotes[p] = new(remote)
+	if s.latest != p {
+		if s.remotes[p] == nil {
+			s.remotes[p] = new(remote)
+		}
+		s.latest, s.latestRemote = p, s.remotes[p]
 	}
-	return s.remotes[p]
+	return s.latestRemote
 }
 
 // Settle ends the access epochs that the program left open.

@@ -58,8 +58,10 @@ func (v *view) applyTyped(c call, mem []byte, attrs []Attr) bool {
 	if !layout.Dense() {
 		w.stats.Segments.AddMany(layout.Segments(), size)
 	}
-	if h := &n.counters[c.kind]; !h.TryAdd(size) {
-		h.Add(size)
+	if counts := n.counters[c.kind].Shard(); counts != nil && counts.Mine() {
+		counts.Add(size)
+	} else {
+		n.counters[c.kind].Add(size)
 	}
 	return true
 }

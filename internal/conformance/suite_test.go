@@ -101,7 +101,7 @@ var (
 
 func allCases() []testCase {
 	return slices.Concat(commCases, operationCases, operatorCases, windowCases, dynamicCases, epochCases, misuseCases,
-		visibilityCases, atomicCases, progressCases, counterCases, datatypeCases, modelCases)
+		visibilityCases, atomicCases, progressCases, counterCases, datatypeCases, modelCases, warmCases)
 }
 
 func (c *testCase) appliesTo(s setup) bool {

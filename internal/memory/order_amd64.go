@@ -29,6 +29,3 @@ func StoreRelease64(p *atomic.Uint64, v uint64) { *(*uint64)(unsafe.Pointer(p)) 
 
 // Add adds to a counter that one goroutine at a time adds to.
 func (c *Counter) Add(n uint64) { c.n += n }
-
-// Peek is p.Load as a plain operand, which the compiler may merge with an earlier one.
-func Peek(p *atomic.Uintptr) uintptr { return *(*uintptr)(unsafe.Pointer(p)) }

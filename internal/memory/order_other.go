@@ -24,6 +24,3 @@ func StoreRelease64(p *atomic.Uint64, v uint64) { p.Store(v) }
 
 // Add adds to a counter that one goroutine at a time adds to.
 func (c *Counter) Add(n uint64) { atomic.StoreUint64(&c.n, c.Load()+n) }
-
-// Peek is p.Load.
-func Peek(p *atomic.Uintptr) uintptr { return p.Load() }

@@ -13,28 +13,30 @@ import (
 const Classes = 64
 
 // A Histogram counts events and their bytes by size class, exactly, from any number
-// of goroutines. An atomic add would cost as much as a small put, so a goroutine
-// claims a shard by its [memory.StackKey] and then adds to it alone. Those that find
-// no shard free share one, atomically.
+// of goroutines. An atomic add would cost as much as a small put, so each
+// [memory.StackKey] has a shard that it alone adds to. A small table caches the shards in
+// use. A key that is not in it adds to shared cells, atomically.
 type Histogram struct {
-	shards [shardCount]Shard
+	slots  [slotCount]atomic.Pointer[Shard]
 	shared cells
-	claims sync.Mutex
-	_      [56]byte // so that the next in an array starts a cache line
+	misses atomic.Uint32
+
+	mu     sync.Mutex
+	shards map[uintptr]*Shard
 }
 
 const (
-	shardCount = 64
-	// probes is how many shards a goroutine may choose from.
-	probes = 4
+	slotCount = 256
+	maxShards = 2048
+	// A slot that is in use changes hands at one miss in this many, a prime.
+	evictEvery = 61
 )
 
-// A Shard is the part of a Histogram that one goroutine adds to.
+// A Shard is the part of a Histogram that belongs to one key.
 type Shard struct {
-	key   atomic.Uintptr
-	cells *cells         // set before key
+	key   uintptr
 	words memory.Counter // events of 8 bytes, beside those in cells
-	_     [40]byte       // so that shards share no cache line
+	cells cells
 }
 
 type cells [Classes]struct{ count, bytes memory.Counter }
@@ -42,111 +44,89 @@ type cells [Classes]struct{ count, bytes memory.Counter }
 // A Total is a number of events and the sum of their sizes.
 type Total struct{ Count, Bytes uint64 }
 
-// TryAdd is the part of Add that inlines. If it reports false, call Add.
-func (h *Histogram) TryAdd(n int) (mine bool) {
-	key := memory.StackKey()
-	if s := &h.shards[key%shardCount]; memory.HasStackKeys && memory.Peek(&s.key) == key {
-		s.Add(n)
-		mine = true
-	}
-	return
-}
+// Shard returns the shard that may be the caller's, or nil.
+func (h *Histogram) Shard() *Shard { return h.slots[memory.StackKey()%slotCount].Load() }
 
-// Shard returns the caller's first choice of shard.
-func (h *Histogram) Shard() *Shard { return &h.shards[memory.StackKey()%shardCount] }
+// Mine reports whether the caller may add to s, until it makes a call that is not inlined.
+func (s *Shard) Mine() bool { return s.key == memory.StackKey() }
 
-// Mine reports whether the caller, in the frame that called Shard, may add to s.
-func (s *Shard) Mine() bool { return memory.HasStackKeys && memory.Peek(&s.key) == memory.StackKey() }
-
-// Add records one event of n bytes. No call may come between Mine and it.
-func (s *Shard) Add(n int) {
-	c := &s.cells[(bits.Len(uint(n<<1|1))-1)&(Classes-1)] // a length that need not allow for 0
-	c.count.Add(1)
-	c.bytes.Add(uint64(n))
-}
+// Add records one event of n bytes.
+func (s *Shard) Add(n int) { s.cells.add(classOf(n), 1, uint64(n)) }
 
 // AddWord is Add(8), in fewer instructions.
 func (s *Shard) AddWord() { s.words.Add(1) }
 
-// AddLocked is Add for a histogram whose every writer holds one lock.
-func (h *Histogram) AddLocked(n int) { h.shared.add(classOf(n), 1, uint64(n)) }
-
 // classOf is bits.Len in a form that need not allow for 0.
 func classOf(n int) int { return bits.Len(uint(n<<1|1)) - 1 }
 
-// Add records one event of n bytes. It inlines, so that the shard that it claims is
-// the one that TryAdd looks for in the same frame.
-func (h *Histogram) Add(n int) { h.addOne(memory.StackKey(), n) }
-
-//go:noinline
-func (h *Histogram) addOne(callersKey uintptr, n int) {
-	h.claimFor(callersKey)
-	h.claimFor(callersKey + 1) // the frame above may have this key, and inlined code of its own
-	h.add(bits.Len(uint(n)), 1, uint64(n))
+func (c *cells) add(class int, count, bytes uint64) {
+	cell := &c[class&(Classes-1)]
+	cell.count.Add(count)
+	cell.bytes.Add(bytes)
 }
 
-func (h *Histogram) claimFor(key uintptr) {
-	if s := &h.shards[key%shardCount]; memory.HasStackKeys && s.key.Load() == 0 {
-		h.claim(s, key)
-	}
+// Add records one event of n bytes. It also finds shards for the few frames above the
+// caller's, whose inlined code calls Shard.
+func (h *Histogram) Add(n int) {
+	h.cache(memory.StackKey() + 1)
+	h.add(classOf(n), 1, uint64(n))
 }
+
+// AddLocked is Add for a histogram whose every writer holds one lock.
+func (h *Histogram) AddLocked(n int) { h.shared.add(classOf(n), 1, uint64(n)) }
 
 // AddMany records count > 0 events that together have the given bytes, in the class
 // of their mean size.
 func (h *Histogram) AddMany(count, bytes int) {
 	// This is the length of the quotient, without dividing.
-	class := max(bits.Len(uint(bytes|1))-bits.Len(uint(count|1)), 0)
+	class := max(classOf(bytes)-classOf(count), 0)
 	if bytes >= count<<(class%Classes) {
 		class++
 	}
-	if s := h.Shard(); s.Mine() {
-		s.cells.add(class, uint64(count), uint64(bytes))
-	} else {
-		h.claimFor(memory.StackKey())
-		h.add(class, uint64(count), uint64(bytes))
-	}
-}
-
-func (c *cells) add(class int, count, bytes uint64) {
-	c[class&(Classes-1)].count.Add(count)
-	c[class&(Classes-1)].bytes.Add(bytes)
+	h.add(class, uint64(count), uint64(bytes))
 }
 
 func (h *Histogram) add(class int, count, bytes uint64) {
-	for probe := uintptr(0); memory.HasStackKeys && probe < probes; probe++ {
-		key := memory.StackKey()
-		s := &h.shards[(key+probe)%shardCount]
-		if s.key.Load() == 0 {
-			h.claim(s, key)
-		}
-		// Claiming may have moved the stack.
-		if s.key.Load() == memory.StackKey() {
-			s.cells.add(class, count, bytes)
-			return
-		}
+	if s := h.Shard(); s != nil && s.Mine() {
+		s.cells.add(class, count, bytes)
+		return
 	}
 	h.shared[class%Classes].count.AddShared(count)
 	h.shared[class%Classes].bytes.AddShared(bytes)
+	h.cache(memory.StackKey())
 }
 
-func (h *Histogram) claim(s *Shard, key uintptr) {
-	h.claims.Lock()
-	defer h.claims.Unlock()
-	if s.key.Load() == 0 {
-		s.cells = new(cells)
-		s.key.Store(key)
+// cache puts the shard of a key in its slot, now or at a later call.
+func (h *Histogram) cache(key uintptr) {
+	if s := h.slots[key%slotCount].Load(); memory.HasStackKeys && (s == nil || s.key != key && h.misses.Add(1)%evictEvery == 0) {
+		h.install(key)
+	}
+}
+
+func (h *Histogram) install(key uintptr) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.shards == nil {
+		h.shards = map[uintptr]*Shard{}
+	}
+	slot := &h.slots[key%slotCount]
+	if h.shards[key] == nil && (len(h.shards) < maxShards || slot.Load() == nil) {
+		h.shards[key] = &Shard{key: key}
+	}
+	if s := h.shards[key]; s != nil {
+		slot.Store(s)
 	}
 }
 
 // Totals returns what has been recorded, by class.
 func (h *Histogram) Totals() (totals [Classes]Total) {
 	h.shared.addTo(&totals)
-	for i := range h.shards {
-		if s := &h.shards[i]; s.key.Load() != 0 {
-			s.cells.addTo(&totals)
-			words, total := s.words.Load(), &totals[bits.Len(8)]
-			total.Count, total.Bytes = total.Count+words, total.Bytes+8*words
-		}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, s := range h.shards {
+		s.cells.addTo(&totals)
+		words, total := s.words.Load(), &totals[classOf(8)]
+		total.Count, total.Bytes = total.Count+words, total.Bytes+8*words
 	}
 	return totals
 }

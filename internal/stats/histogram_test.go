@@ -6,14 +6,21 @@ import (
 	"testing"
 
 	"github.com/sourcegraph/conc"
+
+	"github.com/rma/rma/internal/memory"
 )
 
 // addAtDepth adds from ever deeper frames, so that the stack grows and moves.
 func addAtDepth(h *Histogram, size, depth, each int) byte {
 	var frame [512]byte
 	for range each {
-		if !h.TryAdd(size) {
+		switch s := h.Shard(); {
+		case s == nil, !s.Mine():
 			h.Add(size)
+		case size == 8:
+			s.AddWord()
+		default:
+			s.Add(size)
 		}
 	}
 	if depth > 1 {
@@ -40,6 +47,26 @@ func TestHistogramIsExactUnderConcurrency(t *testing.T) {
 		if got := h.Totals(); got != want {
 			t.Errorf("size %d: got %v, want %v", size, got, want)
 		}
+	}
+}
+
+func TestShardsOfGoneStacksMakeWay(t *testing.T) {
+	if !memory.HasStackKeys {
+		t.Skip("the race detector's builds have no shards; the plain tests run this")
+	}
+	var h Histogram
+	for key := range uintptr(slotCount) {
+		h.install(key + slotCount)
+	}
+	const events = 100 * evictEvery
+	for range events {
+		h.Add(8)
+	}
+	if shared := h.shared[classOf(8)].count.Load(); shared > events/10 {
+		t.Errorf("%d of %d events found no shard", shared, events)
+	}
+	if got := h.Totals()[classOf(8)].Count; got != events {
+		t.Errorf("counted %d events, want %d", got, events)
 	}
 }
 
