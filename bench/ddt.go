@@ -89,34 +89,61 @@ func ddtShapes() []shape {
 		}
 		return boxes[float32](name, fields...)
 	}
-	atoms, points := irregular(2048), irregular(3000)
-	return []shape{
-		wrf("WRF_x", halo, ny-2*halo),
-		wrf("WRF_y", nx-2*halo, halo),
-		boxes[float32]("MILC_su3_zd", box{0, 2, 1 << 16, 8, 6 * 1024, 6 * 32}),
-		boxes[float64]("NAS_LU_x", box{0, 1, 0, 1, 0, 5 * 102}),
-		spaced[[5]float64]("NAS_LU_y", 102, 106),
-		spaced[float64]("NAS_MG_x", 64*66, 66),
-		boxes[float64]("NAS_MG_y", box{1, 1, 0, 64, 66 * 66, 64}),
-		boxes[float64]("NAS_MG_z", box{1, 1, 0, 64, 66, 64}),
+	atoms, nodes := irregular(2048), irregular(3000)
+	shapes := []shape{wrf("WRF_x", halo, ny-2*halo), wrf("WRF_y", nx-2*halo, halo)}
+	// The lattices of MILC and the grids of NAS are DDTBench's own, but for its largest of MG.
+	for _, n := range [][4]int{{8, 8, 8, 8}, {8, 8, 8, 16}, {8, 16, 16, 16}, {16, 16, 16, 16}} {
+		row := 6 * n[0] * n[1] / 2
+		shapes = append(shapes, boxes[float32]("MILC_su3_zd", box{0, 2, row * n[2] * n[3], n[3], row * n[2], row}))
+	}
+	grids := []int{12, 33, 64, 102, 162, 408, 1020}
+	for _, n := range grids {
+		shapes = append(shapes, boxes[float64]("NAS_LU_x", box{0, 1, 0, 1, 0, 5 * n}))
+	}
+	for _, n := range grids {
+		shapes = append(shapes, spaced[[5]float64]("NAS_LU_y", n, n+2))
+	}
+	for _, n := range [][3]int{{34, 18, 18}, {130, 66, 66}, {258, 130, 130}} {
+		row, plane := n[0], n[0]*n[1]
+		shapes = append(shapes,
+			points("NAS_MG_x", box{1 + row + plane, n[2] - 2, plane, n[1] - 2, row, 1}),
+			boxes[float64]("NAS_MG_y", box{1 + row + plane, 1, 0, n[2] - 2, plane, row - 2}),
+			boxes[float64]("NAS_MG_z", box{1 + row + plane, 1, 0, n[1] - 2, row, row - 2}))
+	}
+	return append(shapes,
 		lammps("LAMMPS_full", atoms),
 		indexed[struct{ x, y, z float64 }]("LAMMPS_atomic", atoms),
-		indexed[float32]("SPECFEM3D_oc", points),
-		indexed[struct{ x, y, z float32 }]("SPECFEM3D_cm", points),
-		transpose("FFT", 256),
-	}
+		indexed[float32]("SPECFEM3D_oc", nodes),
+		indexed[struct{ x, y, z float32 }]("SPECFEM3D_cm", nodes),
+		transpose("FFT", 256))
 }
 
 // A box is planes of rows of width elements.
 type box struct{ first, planes, planeStride, rows, rowStride, width int }
 
-func boxes[T any](name string, all ...box) shape {
-	element, ones, starts, types := datatype.Of[T](), []int{}, []int{}, []*datatype.Type{}
+func typeOfBoxes(element *datatype.Type, all ...box) *datatype.Type {
+	ones, starts, types := []int{}, []int{}, []*datatype.Type{}
 	for _, b := range all {
 		ones, starts = append(ones, 1), append(starts, b.first*element.Size())
 		types = append(types, datatype.Hvector(b.planes, 1, b.planeStride*element.Size(), datatype.Vector(b.rows, b.width, b.rowStride, element)))
 	}
-	t := datatype.Struct(ones, starts, types)
+	return datatype.Struct(ones, starts, types)
+}
+
+// points is a box whose rows are single elements.
+func points(name string, b box) shape {
+	t := typeOfBoxes(datatype.Float64, b)
+	return newShape(name, t, t, func(dst, src []float64) {
+		for plane := range b.planes {
+			for row, at := 0, b.first+plane*b.planeStride; row < b.rows; row, at = row+1, at+b.rowStride {
+				dst[at] = src[at]
+			}
+		}
+	})
+}
+
+func boxes[T any](name string, all ...box) shape {
+	t := typeOfBoxes(datatype.Of[T](), all...)
 	return newShape(name, t, t, func(dst, src []T) {
 		for _, b := range all {
 			for plane := range b.planes {

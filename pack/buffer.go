@@ -49,28 +49,11 @@ func (b *Buffer) side(offset, n int) side {
 
 // transfer applies o to bytes [offset, offset+n) of two buffers' streams.
 func (o *operator) transfer(dst, src *Buffer, offset, n int) {
-	// A short block, vector or box on both sides takes less time to move than to walk.
 	if t := dst.Type; t == src.Type && t != nil && offset == 0 && n == t.Size() && n != 0 {
 		root, disp := t.Layout()
-		if to, from := dst.Base+disp, src.Base+disp; dst.holds(root, to) && src.holds(root, from) {
-			d, s := unsafe.Add(start(dst.Mem), to), unsafe.Add(start(src.Mem), from)
-			switch inner := root.Child; {
-			case (o.size|int(root.Grain))&(o.size-1) != 0:
-			case root.Shape == layout.Block:
-				o.block(d, s, n)
-				return
-			case root.Shape != layout.Strided || n > sliceBytes:
-			case inner == nil && root.Unit < min(longRow, alignBytes):
-				o.kernelFor(root.Unit)(d, s, root.Unit, root.Count, root.Stride, root.Stride, nil, nil)
-				return
-			case inner != nil && inner.Shape == layout.Strided && inner.Child == nil && longPart <= inner.Unit && inner.Unit < alignBytes:
-				each := rows{stride: inner.Stride}
-				kernel := o.kernelForRows(each, each, inner.Unit, root.Count*inner.Count)
-				for i := range root.Count {
-					kernel(unsafe.Add(d, i*root.Stride), unsafe.Add(s, i*root.Stride), inner.Unit, inner.Count, inner.Stride, inner.Stride, nil, nil)
-				}
-				return
-			}
+		to, from := dst.Base+disp, src.Base+disp
+		if dst.holds(root, to) && src.holds(root, from) && o.moveAlike(unsafe.Add(start(dst.Mem), to), unsafe.Add(start(src.Mem), from), root) {
+			return
 		}
 	}
 	if n != 0 {

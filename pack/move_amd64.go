@@ -76,22 +76,19 @@ func stringMoveSuits(apart uintptr) bool {
 
 const (
 	// longRow is the least block size for which rowKernel may have a better kernel.
-	longRow = 257
+	longRow = 512
 	// The first cache holds about this much of each side, but only so many lines that
 	// lie a page apart.
 	firstCacheBytes, firstCacheWays = 24 << 10, 12
 )
 
-// rowKernel returns a kernel for count strided blocks that miss the first cache, or nil.
+// rowKernel returns a kernel for count strided blocks, or nil. The string instruction wins
+// where they miss the first cache, unless they are short or so close as to be prefetched.
 func rowKernel(size, count, dstStride int) kernel {
-	switch {
-	case active != avx512:
-	case dstStride%4096 == 0:
-		if count > firstCacheWays && cpu.X86.HasERMS && cpu.X86.HasAVXVNNI {
-			return copyRowsByString
-		}
-	case size*count > firstCacheBytes:
-		return copyRowsAhead
+	clash := dstStride%4096 == 0 && count > firstCacheWays
+	spill := size >= alignBytes && size*count > firstCacheBytes && dstStride-size > 4*cacheLine
+	if (clash || spill) && active == avx512 && cpu.X86.HasERMS && cpu.X86.HasAVXVNNI {
+		return copyRowsByString
 	}
 	return nil
 }

@@ -30,7 +30,7 @@ func (o *operator) moveNested(dst, src nest, unit, count int) {
 		return
 	}
 	lead := leader(dst.child, src.child)
-	if lead == nil || !flat(dst.child) || !flat(src.child) || lead.Unit >= alignBytes {
+	if lead == nil || !flat(dst.child) || !flat(src.child) || lead.Unit >= o.longBlock() {
 		o.moveEach(dst, src, unit, count)
 		return
 	}

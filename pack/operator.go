@@ -129,10 +129,18 @@ func (o *operator) kernelForRows(dst, src rows, size, count int) kernel {
 	return o.kernelFor(size)
 }
 
+// longBlock is the size from which each block is worth a call of its own.
+func (o *operator) longBlock() int {
+	if o == &copier {
+		return 8 << 10
+	}
+	return alignBytes
+}
+
 // blocks applies o to count > 0 blocks of size bytes.
 func (o *operator) blocks(dst, src rows, size, count int) {
 	switch {
-	case size >= alignBytes:
+	case size >= o.longBlock():
 		for i := range count {
 			o.block(dst.part(i), src.part(i), size)
 		}

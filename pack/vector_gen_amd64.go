@@ -794,9 +794,6 @@ func deliverLong(dst, src *byte, size int)
 func repMove(dst, src unsafe.Pointer, size int)
 
 //go:noescape
-func copyRowsAhead(dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int)
-
-//go:noescape
 func copyRowsByString(dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int)
 
 //go:noescape

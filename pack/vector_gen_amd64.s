@@ -20850,44 +20850,48 @@ long_strided:
 	ADDQ DI, SI
 
 long:
-	LEAQ    -193(R11)(R9*1), R14
-	ANDQ    $-64, R14
-	SUBQ    R11, R14
-	MOVQ    R11, R13
-	NEGQ    R13
-	ANDQ    $0x0000003f, R13
-	JZ      aligned
-	VMOVUPS (R12), Z16
-	VMOVUPS Z16, (R11)
+	MOVQ       R11, R13
+	ANDQ       $0x0000003f, R13
+	JZ         pairs
+	MOVQ       $-1, R14
+	SHLXQ      R13, R14, R14
+	NEGQ       R13
+	KMOVQ      R14, K1
+	VMOVDQU8.Z (R12)(R13*1), K1, Z16
+	VMOVDQU8   Z16, K1, (R11)(R13*1)
+	ADDQ       $0x00000040, R13
 
-aligned:
-	CMPQ R13, R14
-	JAE  last
+pairs:
+	LEAQ -128(R9), R14
 
-loop:
+pair:
 	VMOVUPS (R12)(R13*1), Z16
-	VMOVUPS 64(R12)(R13*1), Z17
-	VMOVUPS 128(R12)(R13*1), Z18
-	VMOVUPS 192(R12)(R13*1), Z19
 	VMOVUPS Z16, (R11)(R13*1)
-	VMOVUPS Z17, 64(R11)(R13*1)
-	VMOVUPS Z18, 128(R11)(R13*1)
-	VMOVUPS Z19, 192(R11)(R13*1)
-	ADDQ    $0x00000100, R13
+	VMOVUPS 64(R12)(R13*1), Z16
+	VMOVUPS Z16, 64(R11)(R13*1)
+	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
-	JB      loop
+	JLE     pair
+	ADDQ    $0x00000040, R14
+	CMPQ    R13, R14
+	JG      rest
+	VMOVUPS (R12)(R13*1), Z16
+	VMOVUPS Z16, (R11)(R13*1)
+	ADDQ    $0x00000040, R13
 
-last:
-	VMOVUPS (R12)(R14*1), Z16
-	VMOVUPS 64(R12)(R14*1), Z17
-	VMOVUPS 128(R12)(R14*1), Z18
-	VMOVUPS Z16, (R11)(R14*1)
-	VMOVUPS Z17, 64(R11)(R14*1)
-	VMOVUPS Z18, 128(R11)(R14*1)
-	VMOVUPS -64(R12)(R9*1), Z16
-	VMOVUPS Z16, -64(R11)(R9*1)
-	DECQ    AX
-	JNZ     long_next
+rest:
+	MOVQ       R9, R15
+	SUBQ       R13, R15
+	JZ         copied
+	MOVQ       $-1, R14
+	BZHIQ      R15, R14, R14
+	KMOVQ      R14, K1
+	VMOVDQU8.Z (R12)(R13*1), K1, Z16
+	VMOVDQU8   Z16, K1, (R11)(R13*1)
+
+copied:
+	DECQ AX
+	JNZ  long_next
 	RET
 
 // func copyAVX512(dst uintptr, src uintptr, size int)
@@ -21135,101 +21139,6 @@ TEXT ·repMove(SB), NOSPLIT, $0-24
 	MOVQ src+8(FP), SI
 	MOVQ size+16(FP), CX
 	REP; MOVSB
-	RET
-
-// func copyRowsAhead(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX512F, MMX+
-TEXT ·copyRowsAhead(SB), NOSPLIT, $0-64
-	MOVQ count+24(FP), AX
-	MOVQ dst+0(FP), CX
-	MOVQ dstStride+32(FP), DX
-	MOVQ dstOffsets+48(FP), BX
-	MOVQ src+8(FP), SI
-	MOVQ srcStride+40(FP), DI
-	MOVQ srcOffsets+56(FP), R8
-	MOVQ size+16(FP), R9
-	MOVQ BX, R10
-	ORQ  R8, R10
-	JZ   row_strided
-
-row_indexed:
-	MOVQ  CX, R11
-	ADDQ  DX, CX
-	MOVQ  SI, R12
-	ADDQ  DI, SI
-	TESTQ BX, BX
-	JZ    row_dst
-	ADDQ  (BX), R11
-	ADDQ  $0x08, BX
-
-row_dst:
-	TESTQ R8, R8
-	JZ    row_src
-	ADDQ  (R8), R12
-	ADDQ  $0x08, R8
-
-row_src:
-	JMP row
-
-row_next:
-	TESTQ R10, R10
-	JNZ   row_indexed
-
-row_strided:
-	MOVQ CX, R11
-	ADDQ DX, CX
-	MOVQ SI, R12
-	ADDQ DI, SI
-
-row:
-	XORL R13, R13
-
-ahead:
-	PREFETCHT0 (SI)(R13*1)
-	PREFETCHT0 64(SI)(R13*1)
-	PREFETCHT0 128(SI)(R13*1)
-	PREFETCHT0 192(SI)(R13*1)
-	ADDQ       $0x00000100, R13
-	CMPQ       R13, R9
-	JB         ahead
-	LEAQ       -193(R11)(R9*1), R14
-	ANDQ       $-64, R14
-	SUBQ       R11, R14
-	MOVQ       R11, R13
-	NEGQ       R13
-	ANDQ       $0x0000003f, R13
-	JZ         aligned
-	VMOVUPS    (R12), Z16
-	VMOVUPS    Z16, (R11)
-
-aligned:
-	CMPQ R13, R14
-	JAE  last
-
-loop:
-	VMOVUPS (R12)(R13*1), Z16
-	VMOVUPS 64(R12)(R13*1), Z17
-	VMOVUPS 128(R12)(R13*1), Z18
-	VMOVUPS 192(R12)(R13*1), Z19
-	VMOVUPS Z16, (R11)(R13*1)
-	VMOVUPS Z17, 64(R11)(R13*1)
-	VMOVUPS Z18, 128(R11)(R13*1)
-	VMOVUPS Z19, 192(R11)(R13*1)
-	ADDQ    $0x00000100, R13
-	CMPQ    R13, R14
-	JB      loop
-
-last:
-	VMOVUPS (R12)(R14*1), Z16
-	VMOVUPS 64(R12)(R14*1), Z17
-	VMOVUPS 128(R12)(R14*1), Z18
-	VMOVUPS Z16, (R11)(R14*1)
-	VMOVUPS Z17, 64(R11)(R14*1)
-	VMOVUPS Z18, 128(R11)(R14*1)
-	VMOVUPS -64(R12)(R9*1), Z16
-	VMOVUPS Z16, -64(R11)(R9*1)
-	DECQ    AX
-	JNZ     row_next
 	RET
 
 // func copyRowsByString(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)

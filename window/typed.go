@@ -12,58 +12,71 @@ import (
 // takes longer than moving a short column. It reports whether it has applied c, and
 // leaves all else, errors included, to the general path.
 func (v *view) applyTyped(c call, mem []byte, attrs []Attr) bool {
-	w, e := v.core, &v.element
-	n, theirs, mine := w.reach(c.target), &attrs[len(attrs)-1], &attrs[0]
+	n, theirs, mine := v.reach(c.target), &attrs[len(attrs)-1], &attrs[0]
 	if mine.kind == targetTypeAttr {
 		theirs, mine = mine, theirs
 	}
-	if theirs.kind != targetTypeAttr || !usable(theirs.typ) || len(attrs) > 2 || n == nil || !w.isOpen(n) || uint(c.disp) > uint(e.maxDisp) {
+	layout, at := theirs.typ, c.disp*v.size
+	switch {
+	case n == nil, theirs.kind != targetTypeAttr, layout == nil, len(attrs) > 2, len(attrs) == 2 && mine.kind != originTypeAttr:
+		return false
+	case !v.isOpen(n), uint(c.disp) > uint(v.maxDisp), at > len(n.mem):
 		return false
 	}
-	layout, size := theirs.typ, theirs.typ.Size()
-	lb, extent := layout.TrueExtent()
-	start := c.disp*e.size + lb
-	if start < 0 || start > len(n.mem) || extent > len(n.mem)-start {
-		return false
-	}
-	var origin, target pack.Buffer
-	origin.Mem, target.Mem, target.Base, target.Type = mem, n.mem, start-lb, layout
+	var originType *datatype.Type
 	if len(attrs) == 2 {
-		origin.Type = mine.typ
-		if mine.kind != originTypeAttr || origin.Type != layout && (!usable(origin.Type) || origin.Type.Signature() != layout.Signature()) {
+		if originType = mine.typ; originType == nil {
 			return false
 		}
-		if lb, extent := origin.Type.TrueExtent(); lb < 0 || lb > len(mem) || extent > len(mem)-lb {
-			return false
-		}
-	} else if e.plain == datatype.Mixed || layout.Kind() != e.plain || size != len(mem) {
-		return false
 	}
-
-	switch c.kind {
-	case stats.Get:
-		pack.Transfer(&origin, &target, 0, size, datatype.Replace, e.plain)
-	case stats.Put:
+	if c.kind != stats.Get {
 		n.markWritten()
-		pack.Transfer(&target, &origin, 0, size, datatype.Replace, e.plain)
-	default:
-		held := rmasync.StripesOf(n.address+uint64(start), extent)
-		if size > maxHeld || layout.Kind() != e.plain || !e.applies(c.op) || n.stripes.Lock(held, w.engine, false) != nil {
-			return false
-		}
-		n.markWritten()
-		pack.Transfer(&target, &origin, 0, size, c.op, e.plain)
-		n.stripes.Unlock(held)
+	}
+	switch {
+	case originType == layout && c.kind == stats.Put && pack.CopyAlike(n.mem[at:], mem, layout):
+	case originType == layout && c.kind == stats.Get && pack.CopyAlike(mem, n.mem[at:], layout):
+	case !v.transferTyped(c, n, mem, originType, layout):
+		return false
 	}
 	if !layout.Dense() {
-		w.stats.Segments.AddMany(layout.Segments(), size)
+		v.stats.Segments.AddMany(layout.Segments(), layout.Size())
 	}
 	if counts := n.counters[c.kind].Shard(); counts != nil && counts.Mine() {
-		counts.Add(size)
+		counts.Add(layout.Size())
 	} else {
-		n.counters[c.kind].Add(size)
+		n.counters[c.kind].Add(layout.Size())
 	}
 	return true
 }
 
-func usable(t *datatype.Type) bool { return t != nil && t.Err() == nil && t.Size() > 0 }
+// transferTyped checks the types of applyTyped, and moves the data. An invalid type is empty.
+func (v *view) transferTyped(c call, n *near, mem []byte, originType, layout *datatype.Type) bool {
+	size, at := layout.Size(), c.disp*v.size
+	lb, extent := layout.TrueExtent()
+	if size == 0 || at+lb < 0 || at+lb+extent > len(n.mem) {
+		return false
+	}
+	if originType == nil {
+		if v.plain == datatype.Mixed || layout.Kind() != v.plain || size != len(mem) {
+			return false
+		}
+	} else if lb, extent := originType.TrueExtent(); lb < 0 || lb+extent > len(mem) || originType.Signature() != layout.Signature() {
+		return false
+	}
+	var origin, target pack.Buffer
+	origin.Mem, origin.Type, target.Mem, target.Base, target.Type = mem, originType, n.mem, at, layout
+	switch c.kind {
+	case stats.Get:
+		pack.Transfer(&origin, &target, 0, size, datatype.Replace, v.plain)
+	case stats.Put:
+		pack.Transfer(&target, &origin, 0, size, datatype.Replace, v.plain)
+	default:
+		held := rmasync.StripesOf(n.address+uint64(at+lb), extent)
+		if size > maxHeld || layout.Kind() != v.plain || !v.applies(c.op) || n.stripes.Lock(held, v.engine, false) != nil {
+			return false
+		}
+		pack.Transfer(&target, &origin, 0, size, c.op, v.plain)
+		n.stripes.Unlock(held)
+	}
+	return true
+}

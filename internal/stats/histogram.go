@@ -69,7 +69,11 @@ func (c *cells) add(class int, count, bytes uint64) {
 // caller's, whose inlined code calls Shard.
 func (h *Histogram) Add(n int) {
 	h.cache(memory.StackKey() + 1)
-	h.add(classOf(n), 1, uint64(n))
+	if s := h.Shard(); s != nil && s.Mine() {
+		s.Add(n)
+	} else {
+		h.addShared(classOf(n), 1, uint64(n))
+	}
 }
 
 // AddLocked is Add for a histogram whose every writer holds one lock.
@@ -83,17 +87,19 @@ func (h *Histogram) AddMany(count, bytes int) {
 	if bytes >= count<<(class%Classes) {
 		class++
 	}
-	h.add(class, uint64(count), uint64(bytes))
+	if s := h.Shard(); s != nil && s.Mine() {
+		s.cells.add(class, uint64(count), uint64(bytes))
+	} else {
+		h.addShared(class, uint64(count), uint64(bytes))
+	}
 }
 
-func (h *Histogram) add(class int, count, bytes uint64) {
-	if s := h.Shard(); s != nil && s.Mine() {
-		s.cells.add(class, count, bytes)
-		return
-	}
+// addShared is for a caller without a shard, whose key is this frame's or the next.
+func (h *Histogram) addShared(class int, count, bytes uint64) {
 	h.shared[class%Classes].count.AddShared(count)
 	h.shared[class%Classes].bytes.AddShared(bytes)
 	h.cache(memory.StackKey())
+	h.cache(memory.StackKey() + 1)
 }
 
 // cache puts the shard of a key in its slot, now or at a later call.

@@ -31,7 +31,7 @@ func (x x86) copies() {
 		x.move("move", "directMove")
 		x.move("deliver", "directDeliver")
 		x.repMove()
-		x.copyRows()
+		x.copyRowsByString()
 		x.copyList()
 		x.permute(32)
 		x.permute(64)
@@ -150,7 +150,13 @@ func (x x86) copyBlocks() {
 		})
 		x.Label(longer)
 	}
-	x.eachBlock("long", s, func(dst, src reg.Register) { x.copyLong(s.size, dst, src, x.storeVector) })
+	x.eachBlock("long", s, func(dst, src reg.Register) {
+		if x.width == 64 {
+			x.copyLines(s.size, dst, src)
+		} else {
+			x.copyLong(s.size, dst, src, x.storeVector)
+		}
+	})
 }
 
 // copyShortBlocks is the part of copyBlocks for up to 64 bytes. Overlapping halves would
@@ -184,27 +190,52 @@ func (x x86) copyShortBlocks(s series) {
 	x.Label("over64")
 }
 
-// copyRows are the kernels for strided blocks of at least four vectors that do not
-// fit in the first cache. One fetches the next block's source while it copies this
-// one's. The other is the string instruction.
-func (x x86) copyRows() {
-	x.function("copyRowsAhead", kernelParams)
-	s := x.series()
-	x.eachBlock("row", s, func(dst, src reg.Register) {
-		at, next := x.GP64(), s.sides[1].first
-		x.XORL(at.As32(), at.As32())
-		x.Label("ahead")
-		for line := range 4 {
-			x.PREFETCHT0(mem(next, at, 64*line))
-		}
-		x.ADDQ(imm(256), at)
-		x.CMPQ(at, s.size)
-		x.JB(to("ahead"))
-		x.copyLong(s.size, dst, src, x.storeVector)
-	})
+// copyLines copies a block of more than four lines by the lines of dst, with masks for the
+// first and the last.
+func (x x86) copyLines(size, dst, src reg.Register) {
+	at, mask, v := x.GP64(), x.GP64(), x.vec(64, 0)
+	masked := func() {
+		x.KMOVQ(mask, reg.K1)
+		x.VMOVDQU8_Z(mem(src, at, 0), reg.K1, v)
+		x.VMOVDQU8(v, reg.K1, mem(dst, at, 0))
+	}
+	x.MOVQ(dst, at)
+	x.ANDQ(imm(63), at)
+	x.JZ(to("pairs"))
+	x.MOVQ(operand.I32(-1), mask)
+	x.SHLXQ(at, mask, mask)
+	x.NEGQ(at)
+	masked()
+	x.ADDQ(imm(64), at)
+	x.Label("pairs")
+	x.LEAQ(mem(size, nil, -128), mask)
+	x.Label("pair")
+	for line := range 2 {
+		x.copyVectors(1, 64, dst, src, at, 64*line, x.storeVector)
+	}
+	x.ADDQ(imm(128), at)
+	x.CMPQ(at, mask)
+	x.JLE(to("pair"))
+	x.ADDQ(imm(64), mask)
+	x.CMPQ(at, mask)
+	x.JG(to("rest"))
+	x.copyVectors(1, 64, dst, src, at, 0, x.storeVector)
+	x.ADDQ(imm(64), at)
+	x.Label("rest")
+	left := x.GP64()
+	x.MOVQ(size, left)
+	x.SUBQ(at, left)
+	x.JZ(to("copied"))
+	x.MOVQ(operand.I32(-1), mask)
+	x.BZHIQ(left, mask, mask)
+	masked()
+	x.Label("copied")
+}
 
+// copyRowsByString is the kernel of strided blocks that uses the string instruction.
+func (x x86) copyRowsByString() {
 	x.function("copyRowsByString", kernelParams)
-	s = x.series()
+	s := x.series()
 	x.Label("row")
 	x.MOVQ(s.sides[0].first, reg.RDI)
 	x.MOVQ(s.sides[1].first, reg.RSI)
