@@ -52,7 +52,7 @@ func (ch *channel) countOneSided(o *operation) {
 	if ch.oneSided == nil {
 		ch.oneSided = ch.window.stats.Traffic(ch.peer.Transport, stats.Inject)
 	}
-	ch.oneSided[o.kind].Add(o.size)
+	ch.oneSided[o.kind].AddLocked(o.size)
 }
 
 // track sets the completion of an operation that was posted to s.

@@ -196,6 +196,12 @@ func fill(p *engine.Peer, payload []byte, b *pack.Buffer, at int) {
 		p.Fill(payload, b.Mem[at:][:len(payload)])
 		return
 	}
+	// A piece within one long run needs no packing.
+	var run [1]pack.Run
+	if len(payload) > maxBatched && b.Type.Size()/b.Type.Segments() >= len(payload) && pack.Runs(b.Type, at, run[:]) == 1 && run[0].Len >= len(payload) {
+		p.Fill(payload, b.Mem[b.Base+run[0].Offset:][:len(payload)])
+		return
+	}
 	b.Pack(payload, at)
 	p.Commit()
 }
