@@ -264,6 +264,45 @@ func (e *Epoch) EndFence(open bool) {
 	}
 }
 
+// LockAtOnce is BeginLock, [Lock.TryFree] and EndLock in one hold of the guard. Where any
+// of that would fail or wait it changes nothing, and reports false.
+func (e *Epoch) LockAtOnce(target Probe, l *Lock, a Access, rank int) (locked bool) {
+	if !e.guard.CompareAndSwap(0, 1) {
+		return false
+	}
+	if e.mode.Load()&^uint32(afterFence)|e.exposure.Load()|target.own.Load() == 0 && l.TryFree(a, rank) {
+		memory.StoreRelease(target.own, uint32(a))
+		e.locks.set(e.locks.get() + 1)
+		e.mode.set(idle)
+		locked = true
+		memory.Edge()
+	}
+	e.unlock()
+	return locked
+}
+
+// UnlockAtOnce ends a Shared or Exclusive epoch that has nothing to wait for, and releases
+// its lock. Otherwise it changes nothing, and reports false.
+func (e *Epoch) UnlockAtOnce(target Probe, l *Lock) (unlocked, wake bool) {
+	if !e.guard.CompareAndSwap(0, 1) {
+		return false, false
+	}
+	a := Access(target.own.Load())
+	if a != Shared && a != Exclusive {
+		e.unlock()
+		return false, false
+	}
+	if memory.Edge(); a == Shared {
+		wake = l.ReleaseShared()
+	} else {
+		wake = l.Release(a)
+	}
+	memory.StoreRelease(target.own, uint32(None))
+	e.locks.set(e.locks.get() - 1)
+	e.unlock()
+	return true, wake
+}
+
 // BeginLock claims target. [Epoch.EndLock] or [Epoch.EndUnlock] follows.
 func (e *Epoch) BeginLock(target int) error {
 	t := &e.targets[target]
@@ -284,34 +323,72 @@ func (e *Epoch) BeginLock(target int) error {
 // EndLock opens the epoch on target.
 func (e *Epoch) EndLock(target int, a Access) { e.targets[target].set(a) }
 
-// BeginUnlock stops operations on target, and returns the epoch that it had. If there
-// is nothing to wait for, atOnce ends the epoch too.
-func (e *Epoch) BeginUnlock(target int, atOnce bool) (Access, error) {
+// BeginUnlock stops operations on target, and returns the epoch that it had.
+func (e *Epoch) BeginUnlock(target int) (Access, error) {
 	t := &e.targets[target]
 	e.lock()
 	a := t.get()
-	switch {
-	case !a.Passive():
+	if !a.Passive() {
 		return a, e.rejectAt("rank %d is not under Lock", target)
-	case atOnce:
-		e.dropLock(t)
-	default:
-		t.set(changing)
 	}
+	t.set(changing)
 	e.unlock()
 	return a, nil
 }
 
 // EndUnlock ends the epoch on target.
 func (e *Epoch) EndUnlock(target int) {
+	t := &e.targets[target]
 	e.lock()
-	e.dropLock(&e.targets[target])
+	t.set(None)
+	e.locks.set(e.locks.get() - 1)
 	e.unlock()
 }
 
-func (e *Epoch) dropLock(target *word[Access]) {
-	target.set(None)
-	e.locks.set(e.locks.get() - 1)
+// LockAllAtOnce is LockAtOnce for LockAll, with the locks of this node. Having failed, it
+// may have to wake claimants.
+func (e *Epoch) LockAllAtOnce(locks []*Lock) (locked, wake bool) {
+	if !e.guard.CompareAndSwap(0, 1) {
+		return false, false
+	}
+	if !e.isClosed() {
+		e.unlock()
+		return false, false
+	}
+	for held, l := range locks {
+		if !l.TryFree(All, 0) {
+			return false, e.releaseAll(locks[:held])
+		}
+	}
+	memory.Edge()
+	e.mode.set(inLockAll | mode(All))
+	e.unlock()
+	return true, false
+}
+
+// UnlockAllAtOnce is UnlockAtOnce for LockAll.
+func (e *Epoch) UnlockAllAtOnce(locks []*Lock) (unlocked, wake bool) {
+	if !e.guard.CompareAndSwap(0, 1) {
+		return false, false
+	}
+	if e.mode.get() != inLockAll|mode(All) {
+		e.unlock()
+		return false, false
+	}
+	e.mode.set(idle)
+	return true, e.releaseAll(locks)
+}
+
+// releaseAll also gives up the guard.
+func (e *Epoch) releaseAll(locks []*Lock) (wake bool) {
+	memory.Edge()
+	for _, l := range locks {
+		if l.ReleaseShared() {
+			wake = true
+		}
+	}
+	e.unlock()
+	return wake
 }
 
 // BeginLockAll is followed by [Epoch.EndLockAll] or [Epoch.EndAccess].
@@ -371,13 +448,15 @@ func (e *Epoch) EndAccess() { e.leave(idle) }
 func (e *Epoch) BeginPost() (fenced bool, err error) {
 	e.lock()
 	m := e.mode.get()
-	if e.isExposed() || m > inStart || m == idle && e.targets[e.self].get() != None {
-		err = e.refuse("Post cannot overlap this epoch")
-	} else if e.exposure.set(claimed); m == afterFence {
+	switch {
+	case e.isExposed(), m > inStart, e.Locks() > 0 && e.targets[e.self].get() != None:
+		return false, e.reject("Post cannot overlap this epoch")
+	case m == afterFence:
 		e.mode.set(idle)
 	}
+	e.exposure.set(claimed)
 	e.unlock()
-	return m == afterFence, err
+	return m == afterFence, nil
 }
 
 // BeginWait claims the exposure epoch for Wait or Test.

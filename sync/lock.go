@@ -37,7 +37,10 @@ func (w lockWord) advance(shift int) lockWord {
 	return w&^(MaxRanks<<shift) | lockWord((w.ticket(shift)+1)&MaxRanks)<<shift
 }
 
-func (w lockWord) queued() bool { return w.ticket(servingShift) != w.ticket(nextShift) }
+// backlog is 0 unless some claim has a ticket that is not served.
+func (w lockWord) backlog() lockWord { return (w ^ w>>ticketBits) & (MaxRanks << servingShift) }
+
+func (w lockWord) queued() bool { return w.backlog() != 0 }
 
 // A Claim is one rank's request for a lock.
 type Claim struct {
@@ -73,14 +76,10 @@ func (w lockWord) grant(a Access, rank int) lockWord {
 }
 
 // TryFree is the short form of Try. It grants a claim if nobody holds or wants the
-// lock, and otherwise changes nothing.
-func (l *Lock) TryFree(a Access, rank int) (granted bool) {
+// lock, and otherwise changes nothing. [memory.Edge] follows it.
+func (l *Lock) TryFree(a Access, rank int) bool {
 	w := lockWord(l.Word.Load())
-	if w&(holders|writer)|(w^w>>ticketBits)&(MaxRanks<<servingShift) == 0 {
-		granted = l.Word.CompareAndSwap(uint64(w), uint64(w.grant(a, rank)))
-		memory.Edge()
-	}
-	return granted
+	return w&(holders|writer)|w.backlog() == 0 && l.Word.CompareAndSwap(uint64(w), uint64(w.grant(a, rank)))
 }
 
 // An Attempt is the outcome of [Lock.Try].
@@ -108,11 +107,15 @@ func (l *Lock) Try(c *Claim) Attempt {
 
 // Release ends a granted claim, and reports whether others must be woken.
 func (l *Lock) Release(a Access) (wake bool) {
-	memory.Edge()
-	if a == Exclusive {
+	if memory.Edge(); a == Exclusive {
 		w := lockWord(l.Word.And(^uint64(holders | writer | allWaits)))
-		return w.queued() || w&allWaits != 0
+		return w.backlog()|w&allWaits != 0
 	}
+	return l.ReleaseShared()
+}
+
+// ReleaseShared is Release of a Shared or All claim. [memory.Edge] precedes it.
+func (l *Lock) ReleaseShared() (wake bool) {
 	w := lockWord(l.Word.Add(^uint64(0)))
 	return w.queued() && w&holders == 0
 }

@@ -14,7 +14,10 @@ import (
 // by address, so windows that overlap exclude each other too. Every accumulate
 // holds the stripes of the bytes that it touches: a lock-free update of one word
 // would be lost under a vector kernel.
-type Stripes [stripeCount]Stripe
+type Stripes struct {
+	_   [memory.Line]byte // which every test of a pointer to the table reads
+	all [stripeCount]Stripe
+}
 
 // A Stripe is a spin lock that holds one more than its holder's rank in the world.
 type Stripe struct {
@@ -38,7 +41,7 @@ func StripesOf(address uint64, n int) StripeSet {
 }
 
 // Of returns the stripe of one byte, or of an aligned word.
-func (t *Stripes) Of(address uint64) *Stripe { return &t[address>>stripeShift%stripeCount] }
+func (t *Stripes) Of(address uint64) *Stripe { return &t.all[address>>stripeShift%stripeCount] }
 
 // InOneStripe reports whether n > 0 bytes lie in one stripe.
 func InOneStripe(address uint64, n int) bool { return address^(address+uint64(n)-1) < 1<<stripeShift }
@@ -60,7 +63,7 @@ func (s *Stripe) Unlock() {
 // A handler, which has e locked, says so.
 func (t *Stripes) Lock(set StripeSet, e *engine.Engine, inHandler bool) error {
 	for rest := set; rest != 0; rest &= rest - 1 {
-		s := &t[bits.TrailingZeros16(uint16(rest))]
+		s := &t.all[bits.TrailingZeros16(uint16(rest))]
 		if !s.holder.CompareAndSwap(0, uint32(e.Rank)+1) {
 			if err := t.await(s, e, inHandler); err != nil {
 				t.Unlock(set &^ rest)
@@ -87,8 +90,8 @@ func (t *Stripes) await(s *Stripe, e *engine.Engine, inHandler bool) error {
 			continue
 		}
 		// The holder may be alive, and waiting for a stripe of one that is not.
-		for i := 0; i < len(t) && inHandler; i++ {
-			e.Examine(int(t[i].holder.Load()) - 1)
+		for i := 0; i < len(t.all) && inHandler; i++ {
+			e.Examine(int(t.all[i].holder.Load()) - 1)
 		}
 		if err := e.Err(); err != nil {
 			return err
@@ -101,6 +104,6 @@ func (t *Stripes) await(s *Stripe, e *engine.Engine, inHandler bool) error {
 // Unlock undoes Lock.
 func (t *Stripes) Unlock(set StripeSet) {
 	for ; set != 0; set &= set - 1 {
-		t[bits.TrailingZeros16(uint16(set))].Unlock()
+		t.all[bits.TrailingZeros16(uint16(set))].Unlock()
 	}
 }

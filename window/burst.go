@@ -125,12 +125,12 @@ func (ch *channel) readyToJoin(carried, credit int) bool {
 // reduces reports whether batch can take an accumulate by op.
 func (e *element) reduces(op datatype.Op) bool { return e.applies(op) && op != datatype.NoOp }
 
-// ServeShort takes flushes, and small operations that are whole and contiguous.
+// ServeShort takes flushes, completes, and small operations that are whole and contiguous.
 func (s *server) ServeShort(p *engine.Peer, frame []byte) []byte {
 	if !s.ready || s.gate.Blocks(p) {
 		return frame
 	}
-	mem, start := s.local, uint64(0)
+	mem, start, longest := s.local, uint64(0), maxJoinedFor(p)
 	if r := s.regions.last; r != nil && !r.detached {
 		mem, start = r.exposure.Mem, r.start
 	}
@@ -142,7 +142,10 @@ func (s *server) ServeShort(p *engine.Peer, frame []byte) []byte {
 			return frame
 		case h.Kind == kindFlush && h.Flags == 0 && n == 0:
 			p.AppendReply(h.Reply, 0)
-		case uint(n-1) >= maxJoinedFor(p), at >= uint64(len(mem)):
+		case h.Kind == kindLeave && h.Flags == 0 && n == 0 && rmasync.Access(h.Op) == rmasync.Started:
+			s.engine.PushLocked() // replies need not wait for the atomic update
+			rmasync.Raise(s.self.control.Completes)
+		case uint(n-1) >= longest, at >= uint64(len(mem)):
 			return frame
 		case h.Kind == kindGet && h.Flags == engine.FlagNoPayload && n <= len(mem)-int(at):
 			if reply := p.AppendReply(h.Reply, n); n == 8 {

@@ -205,6 +205,9 @@ func (w *core) meet(cards []card, control engine.Control) error {
 		w.allDirect = w.allDirect && w.direct[rank] != nil
 		w.anyFar = w.anyFar || n == nil
 	}
+	if !w.anyFar && !w.config.NoLocks {
+		w.lockable = w.nearby
+	}
 	w.self = w.targets[g.Rank()].near
 	if w.anyFar || cards[g.Rank()].memory == 0 && g.Size() > 1 {
 		w.self.duties.Or(mustAssist)
@@ -258,7 +261,7 @@ func (w *core) approach(rank int, c *card, control engine.Control) (*near, error
 		n.markWritten() // loads need ordering too
 	}
 	n.control, n.stripes = rmasync.ControlAt(words, g.Size()), memory.As[rmasync.Stripes](stripes)
-	w.nearby = append(w.nearby, n)
+	w.nearby, w.locks = append(w.nearby, n), append(w.locks, n.control.Lock)
 	return n, nil
 }
 

@@ -71,6 +71,9 @@ func (w *core) meetAtFence(illegal error) (refusal, err error) {
 // prepareToClose readies the channel for a message that ends its epoch and has no
 // answer. That message, when it arrives, shows the earlier writes to be visible.
 func (ch *channel) prepareToClose() error {
+	if ch.data.settled() && ch.atomics.settled() {
+		return nil
+	}
 	if err := ch.finishReads(); err != nil {
 		return err
 	}
@@ -78,5 +81,5 @@ func (ch *channel) prepareToClose() error {
 }
 
 func (w *core) inDoubt() bool {
-	return slices.ContainsFunc(w.active, func(ch *channel) bool { return ch.doubtful })
+	return w.config.Flavor == FlavorDynamic && slices.ContainsFunc(w.active, func(ch *channel) bool { return ch.doubtful })
 }

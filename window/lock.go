@@ -37,11 +37,33 @@ func (k LockKind) String() string {
 // travels with the first operation, and [Win.Flush] returns holding it. A window's
 // locks are taken in the order of the calls. See MPI-3.1 §11.5.3.
 func (w *Win[T]) Lock(kind LockKind, target int, asserts ...Assert) error {
-	return w.lock(kind, target, asserts)
+	return inlinedCall(func() error {
+		if len(asserts) == 0 && (kind == Shared || kind == Exclusive) && uint(target) < uint(len(w.lockable)) {
+			n := w.lockable[target]
+			if !n.has(mustAssist|mustFail) && w.epoch.LockAtOnce(n.access, n.control.Lock, rmasync.Access(kind), int(n.holder)-1) {
+				return nil
+			}
+		}
+		return w.lock(kind, target, asserts)
+	})
 }
 
 // Unlock completes this rank's operations on target, and ends the epoch.
-func (w *Win[T]) Unlock(target int) error { return w.unlock(target) }
+func (w *Win[T]) Unlock(target int) error {
+	return inlinedCall(func() error {
+		if uint(target) < uint(len(w.direct)) && w.direct[target] != nil && !w.direct[target].has(mustFail) {
+			n := w.direct[target]
+			beforeAtomic()
+			if unlocked, wake := w.epoch.UnlockAtOnce(n.access, n.control.Lock); unlocked {
+				if wake {
+					w.wakeClaimants()
+				}
+				return nil
+			}
+		}
+		return w.unlock(target)
+	})
+}
 
 // WithLock calls f between Lock and Unlock. This rank's goroutines take turns at
 // it, where a second Lock would be [ErrEpoch]. f must not lock the same target.
@@ -102,26 +124,20 @@ func (w *core) passiveAccess(access rmasync.Access, asserts []Assert) (rmasync.A
 	return access, err
 }
 
-func (w *core) lock(kind LockKind, target int, asserts []Assert) (err error) {
-	access := rmasync.Access(kind)
+func (w *core) lock(kind LockKind, target int, asserts []Assert) error {
 	if kind != Shared && kind != Exclusive {
-		err = fmt.Errorf("%w: %v is neither Shared nor Exclusive", ErrOp, kind)
-	} else if len(asserts) > 0 || w.config.NoLocks {
-		access, err = w.passiveAccess(access, asserts)
+		return w.wrap("Lock", fmt.Errorf("%w: %v is neither Shared nor Exclusive", ErrOp, kind))
 	}
+	access, err := w.passiveAccess(rmasync.Access(kind), asserts)
 	if err != nil || uint(target) >= uint(len(w.targets)) {
 		return w.failed("Lock", either(err, w.checkRank(target)))
 	}
-	n := w.targets[target].near
 	if err := w.epoch.BeginLock(target); err != nil {
 		return w.wrap("Lock", err)
 	}
-	// Most often there is nothing to do but take a free lock.
-	if w.anyFar || access == rmasync.Unchecked || n.has(mustAssist|mustFail) || !n.control.Lock.TryFree(access, w.engine.Rank) {
-		if err := w.acquire(target, access); err != nil {
-			w.epoch.EndUnlock(target)
-			return w.wrap("Lock", err)
-		}
+	if err := w.acquire(target, access); err != nil {
+		w.epoch.EndUnlock(target)
+		return w.wrap("Lock", err)
 	}
 	w.epoch.EndLock(target, access)
 	return nil
@@ -214,30 +230,25 @@ func (w *core) releaseLock(n *near, access rmasync.Access) {
 }
 
 func (w *core) unlock(target int) error {
-	if uint(target) >= uint(len(w.direct)) {
+	if uint(target) >= uint(len(w.targets)) {
 		return w.failed("Unlock", w.checkRank(target))
 	}
-	n := w.direct[target]
-	access, err := w.epoch.BeginUnlock(target, n != nil)
-	switch beforeAtomic(); {
-	case err != nil:
-	case n != nil:
-		w.releaseLock(n, access)
-		err = w.engine.Err()
-	default:
-		err = w.unlockIndirect(target, access)
+	access, err := w.epoch.BeginUnlock(target)
+	if err != nil {
+		return w.wrap("Unlock", err)
 	}
-	return w.failed("Unlock", err)
-}
-
-func (w *core) unlockIndirect(target int, access rmasync.Access) error {
-	caught := w.checker.finish(target, remoteCompletion)
-	err := w.closeLocked(target)
+	beforeAtomic()
+	if w.checker != nil {
+		caught := w.checker.finish(target, remoteCompletion)
+		err = either(w.closeLocked(target), caught)
+	} else if w.direct[target] == nil {
+		err = w.closeLocked(target)
+	}
 	if n := w.targets[target].near; n != nil && !w.freed.Load() {
 		w.releaseLock(n, access)
 	}
 	w.epoch.EndUnlock(target)
-	return either(err, either(caught, w.engine.Err()))
+	return w.failed("Unlock", either(err, w.engine.Err()))
 }
 
 // closeLocked completes the operations of a Lock, and leaves a far target's gate.
@@ -276,11 +287,16 @@ func (w *Win[T]) LockAll(asserts ...Assert) error { return w.lockAll(asserts) }
 // UnlockAll completes this rank's operations, and ends the epoch of LockAll.
 func (w *Win[T]) UnlockAll() error { return w.unlockAll() }
 
-func (w *core) lockAll(asserts []Assert) (err error) {
-	access := rmasync.All
-	if len(asserts) > 0 || w.config.NoLocks {
-		access, err = w.passiveAccess(access, asserts)
+func (w *core) lockAll(asserts []Assert) error {
+	if len(asserts) == 0 && !w.config.NoLocks && !w.engine.Failed() {
+		locked, wake := w.epoch.LockAllAtOnce(w.locks)
+		if locked {
+			return nil
+		} else if wake {
+			w.wakeClaimants()
+		}
 	}
+	access, err := w.passiveAccess(rmasync.All, asserts)
 	if err == nil {
 		err = w.epoch.BeginLockAll()
 	}
@@ -288,12 +304,7 @@ func (w *core) lockAll(asserts []Assert) (err error) {
 		return w.wrap("LockAll", err)
 	}
 	if err = w.engine.Err(); err == nil && access == rmasync.All {
-		for held, n := range w.nearby {
-			if !n.control.Lock.TryFree(rmasync.All, 0) {
-				err = w.acquireAll(held)
-				break
-			}
-		}
+		err = w.acquireAll()
 	}
 	if err != nil {
 		w.epoch.EndAccess()
@@ -303,11 +314,11 @@ func (w *core) lockAll(asserts []Assert) (err error) {
 	return nil
 }
 
-// acquireAll takes the locks on this node, of which it has the first few. It holds none while it waits, since a
+// acquireAll takes the locks on this node. It holds none while it waits, since a
 // writer may want several in an order of its own.
-func (w *core) acquireAll(held int) error {
+func (w *core) acquireAll() error {
 	var wait engine.Wait
-	for held < len(w.nearby) {
+	for held := 0; held < len(w.nearby); {
 		n := w.nearby[held]
 		attempt := n.control.Lock.Try(&rmasync.Claim{Access: rmasync.All})
 		if attempt.Granted {
@@ -329,6 +340,14 @@ func (w *core) acquireAll(held int) error {
 }
 
 func (w *core) unlockAll() error {
+	if beforeAtomic(); w.allDirect {
+		if unlocked, wake := w.epoch.UnlockAllAtOnce(w.locks); unlocked {
+			if wake {
+				w.wakeClaimants()
+			}
+			return w.failed("UnlockAll", w.engine.Err())
+		}
+	}
 	access, err := w.epoch.BeginUnlockAll()
 	if err != nil {
 		return w.wrap("UnlockAll", err)

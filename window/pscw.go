@@ -17,11 +17,10 @@ import (
 // list appends the ranks, without NoRank, to an empty slice if they are distinct.
 func (w *core) list(into, ranks []int) ([]int, error) {
 	for _, rank := range ranks {
-		if err := w.checkRank(rank); err != nil {
-			return into[:0], err
-		}
-		if rank != NoRank {
+		if uint(rank) < uint(len(w.targets)) {
 			into = append(into, rank)
+		} else if err := w.checkRank(rank); err != nil {
+			return into[:0], err
 		}
 	}
 	if len(into) < 2 {
@@ -146,7 +145,6 @@ func (w *core) complete() error {
 	if err := w.epoch.BeginComplete(&w.started); err != nil {
 		return err
 	}
-	defer w.epoch.EndAccess()
 	caught := w.checker.finishAll(remoteCompletion)
 	for _, target := range w.started {
 		if n := w.direct[target]; n != nil {
@@ -154,12 +152,19 @@ func (w *core) complete() error {
 			w.nudge(n)
 		}
 	}
-	if w.allDirect {
-		return w.engine.Err()
+	err := w.engine.Err()
+	if !w.allDirect {
+		w.engine.Lock()
+		err = either(w.completeIndirect(), caught)
+		w.endEpoch()
+		w.engine.Unlock()
 	}
-	w.engine.Lock()
-	defer w.engine.Unlock()
-	defer w.endEpoch()
+	w.epoch.EndAccess()
+	return err
+}
+
+// completeIndirect ends the epoch at the targets that are not direct. Locked.
+func (w *core) completeIndirect() error {
 	for _, target := range w.started {
 		if w.direct[target] == nil {
 			if err := w.completeAt(target); err != nil {
@@ -168,7 +173,7 @@ func (w *core) complete() error {
 		}
 	}
 	w.engine.PushLocked()
-	return either(w.completeAll(level(w.inDoubt())), caught)
+	return w.completeAll(level(w.inDoubt()))
 }
 
 // completeAt tells a target that is not direct that the epoch is over. Locked.
@@ -204,10 +209,11 @@ func (w *core) wait() error {
 	if err := w.epoch.BeginWait(); err != nil {
 		return err
 	}
-	defer w.epoch.EndWait(true)
-	return w.awaitCount(w.self.control.Completes, w.completes, func() string {
+	err := w.awaitCount(w.self.control.Completes, w.completes, func() string {
 		return fmt.Sprintf("Wait%s, for the Complete of %d among ranks %v", w.subject, w.completes-w.self.control.Completes.Load(), w.posted)
 	})
+	w.epoch.EndWait(true)
+	return err
 }
 
 // Test is Wait that does not wait, and reports whether the exposure has ended.

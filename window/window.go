@@ -107,11 +107,14 @@ func (e *element) times(n int) *datatype.Type {
 type core struct {
 	// direct has the targets whose operations are plain loads and stores.
 	direct []*near
-	epoch  rmasync.Epoch
-	engine *engine.Engine
+	// lockable is nearby if that is every rank and the window has locks, and otherwise nil.
+	lockable []*near
+	epoch    rmasync.Epoch
+	engine   *engine.Engine
 
 	targets []target
-	nearby  []*near // this rank among them
+	nearby  []*near         // this rank among them
+	locks   []*rmasync.Lock // of nearby
 	self    *near
 	// allDirect says that no operation is ever left incomplete.
 	allDirect bool

@@ -14,6 +14,8 @@ import (
 // frame thus costs one line transfer, and the word that the reader polls never
 // holds stale payload.
 type ring struct {
+	// Go tests a pointer for nil by reading through it, so nobody writes the first line.
+	_ [memory.Line]byte
 	// taken is the reader's count of cells (high half) and of data bytes.
 	taken atomic.Uint64
 	_     [memory.Line - 8]byte
@@ -21,7 +23,7 @@ type ring struct {
 	starved atomic.Uint32
 	// oneSided is set by a writer that can reach the reader's memory.
 	oneSided atomic.Uint32
-	_        [4096 - memory.Line - 8]byte
+	_        [4096 - 2*memory.Line - 8]byte
 	cells    [ringCells]cell
 	data     [ringData]byte
 }
