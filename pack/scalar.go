@@ -95,30 +95,31 @@ func bit(b bool) uint8 {
 // locLoops returns the kernels of MaxLoc or MinLoc, on packed pairs.
 func locLoops[T ordered](greatest bool) loops {
 	valueSize := int(unsafe.Sizeof(T(0)))
-	single := func(dst, src unsafe.Pointer) {
-		a, b := *(*T)(dst), *(*T)(src)
-		aIndex, bIndex := (*int32)(unsafe.Add(dst, valueSize)), *(*int32)(unsafe.Add(src, valueSize))
-		var take bool
-		switch aNaN, bNaN := a != a, b != b; {
-		case aNaN != bNaN:
-			take = bNaN
-		case aNaN || a == b:
-			take = bIndex < *aIndex
-		default:
-			take = b > a == greatest
-		}
-		if take {
-			*(*T)(dst), *aIndex = b, bIndex
-		}
-	}
 	many := func(dst, src unsafe.Pointer, size, count, dstStride, srcStride int, dstOffsets, srcOffsets *int) {
 		to, from := rows{dst, dstStride, dstOffsets}, rows{src, srcStride, srcOffsets}
 		for i := range count {
+			d, s := to.part(i), from.part(i)
 			for at := 0; at < size; at += valueSize + 4 {
-				single(unsafe.Add(to.part(i), at), unsafe.Add(from.part(i), at))
+				a, b := (*T)(unsafe.Add(d, at)), *(*T)(unsafe.Add(s, at))
+				aIndex, bIndex := (*int32)(unsafe.Add(d, at+valueSize)), *(*int32)(unsafe.Add(s, at+valueSize))
+				var take bool
+				switch aNaN, bNaN := *a != *a, b != b; {
+				case b > *a:
+					take = greatest
+				case b < *a:
+					take = !greatest
+				case aNaN != bNaN:
+					take = bNaN
+				default:
+					take = bIndex < *aIndex
+				}
+				if take {
+					*a, *aIndex = b, bIndex
+				}
 			}
 		}
 	}
+	single := func(dst, src unsafe.Pointer) { many(dst, src, valueSize+4, 1, 0, 0, nil, nil) }
 	return loops{many, many, many, single, nil}
 }
 

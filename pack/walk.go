@@ -294,11 +294,17 @@ func (o *operator) moveStaged(dst, src side, n int) {
 
 // reduce is move for elements that a gap may split, as padding does a Loc.
 func (o *operator) reduce(dst, src side, n int) {
-	if (o.size|dst.grain()|src.grain()|dst.at|n)&(o.size-1) == 0 {
+	whole := (o.size|dst.grain()|src.grain()|dst.at|n)&(o.size-1) == 0
+	if whole || dst.hasBlocksOf(o.size) && src.hasBlocksOf(o.size) && dst.at%o.size == 0 && n%o.size == 0 {
 		o.move(dst, src, n)
 	} else {
 		o.reducePacked(dst, src, n)
 	}
+}
+
+// hasBlocksOf reports whether s is contiguous, or a series of blocks of one element.
+func (s side) hasBlocksOf(size int) bool {
+	return s.node == nil || s.node.Child == nil && s.node.Unit == size
 }
 
 func (s side) grain() int {

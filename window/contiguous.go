@@ -47,22 +47,42 @@ func (v *view) admit(target, disp, size int) *near {
 	return nil
 }
 
+// applyContiguous applies a call without attributes to a direct target, and reports whether
+// it has.
+func (v *view) applyContiguous(c call, source, result []byte) bool {
+	switch c.kind {
+	case stats.Put:
+		n := v.admit(c.target, c.disp, len(source))
+		if n != nil {
+			n.store(c.disp*v.size, source)
+		}
+		return n != nil
+	case stats.Get:
+		n := v.admit(c.target, c.disp, len(result))
+		if n != nil {
+			n.load(c.disp*v.size, result)
+		}
+		return n != nil
+	case stats.Accumulate:
+		return len(source) > 0 && v.reduce(unsafe.Pointer(&source[0]), nil, len(source), c.target, c.disp, c.op)
+	}
+	return len(source) > 0 && len(source) == len(result) &&
+		v.reduce(unsafe.Pointer(&source[0]), unsafe.Pointer(&result[0]), len(source), c.target, c.disp, c.op)
+}
+
 func (v *view) put(src unsafe.Pointer, count, target, disp int, attrs []Attr) error {
 	c, from := call{stats.Put, 0, target, disp}, memory.At(src, count*v.size)
+	var done bool
 	switch {
 	case len(attrs) > 0:
-		if v.applyTyped(c, from, attrs) {
-			return nil
-		}
+		done = v.applyTyped(c, from, attrs)
 	case v.reach(target) == nil:
-		if v.batch(c, src, nil, len(from)) {
-			return nil
-		}
+		done = v.batch(c, src, nil, len(from))
 	default:
-		if n := v.admit(target, disp, len(from)); n != nil {
-			n.store(disp*v.size, from)
-			return nil
-		}
+		done = v.applyContiguous(c, from, nil)
+	}
+	if done {
+		return nil
 	}
 	return v.general("Put", c, from, nil, attrs)
 }
@@ -83,20 +103,17 @@ func (n *near) load(at int, to []byte) {
 
 func (v *view) get(dst unsafe.Pointer, count, target, disp int, attrs []Attr) error {
 	c, to := call{stats.Get, 0, target, disp}, memory.At(dst, count*v.size)
+	var done bool
 	switch {
 	case len(attrs) > 0:
-		if v.applyTyped(c, to, attrs) {
-			return nil
-		}
+		done = v.applyTyped(c, to, attrs)
 	case v.reach(target) == nil:
-		if v.batch(c, nil, dst, len(to)) {
-			return nil
-		}
+		done = v.batch(c, nil, dst, len(to))
 	default:
-		if n := v.admit(target, disp, len(to)); n != nil {
-			n.load(disp*v.size, to)
-			return nil
-		}
+		done = v.applyContiguous(c, nil, to)
+	}
+	if done {
+		return nil
 	}
 	return v.general("Get", c, nil, to, attrs)
 }

@@ -92,25 +92,32 @@ func stripesOf(b *pack.Buffer, address uint64, at, n int) rmasync.StripeSet {
 	return rmasync.StripesOf(address+uint64(at), n)
 }
 
-// word widens a scalar of up to 8 bytes.
+// word widens a scalar of 1, 2, 4 or 8 bytes. Of anything else, which is refused later, it
+// takes the first byte.
 func word(scalar []byte) uint64 {
-	if len(scalar) == 8 {
+	switch len(scalar) {
+	case 8:
 		return binary.NativeEndian.Uint64(scalar)
+	case 4:
+		return uint64(binary.NativeEndian.Uint32(scalar))
+	case 2:
+		return uint64(binary.NativeEndian.Uint16(scalar))
 	}
-	var wide [8]byte
-	copy(wide[:], scalar)
-	return binary.NativeEndian.Uint64(wide[:])
+	return uint64(scalar[0])
 }
 
 // setWord is the reverse of word.
 func setWord(scalar []byte, v uint64) {
-	if len(scalar) == 8 {
+	switch len(scalar) {
+	case 8:
 		binary.NativeEndian.PutUint64(scalar, v)
-		return
+	case 4:
+		binary.NativeEndian.PutUint32(scalar, uint32(v))
+	case 2:
+		binary.NativeEndian.PutUint16(scalar, uint16(v))
+	default:
+		scalar[0] = byte(v)
 	}
-	var wide [8]byte
-	binary.NativeEndian.PutUint64(wide[:], v)
-	copy(scalar, wide[:])
 }
 
 // compareAndSwap needs the scalar's stripe held.

@@ -23,44 +23,45 @@ type Request struct {
 // completed is the request of every operation that is done when it returns.
 var completed = new(Request)
 
-func (w *core) request(call string, o *operation, e *element, disp int, attrs []Attr) (*Request, error) {
+func (v *view) request(name string, c call, source, result []byte, attrs []Attr) (*Request, error) {
+	if n := v.reach(c.target); n != nil && len(attrs) == 0 && v.isPassive(n) && v.applyContiguous(c, source, result) {
+		return completed, nil
+	}
+	o := operation{kind: c.kind, op: c.op, target: c.target}
+	o.source.Mem, o.result.Mem = source, result
+	return v.startRequest(name, &o, c.disp, attrs)
+}
+
+func (v *view) startRequest(name string, o *operation, disp int, attrs []Attr) (*Request, error) {
 	o.awaited = true
-	err := w.start(o, e, disp, attrs)
+	err := v.start(o, &v.element, disp, attrs)
 	switch {
 	case err != nil:
-		return nil, w.wrap(call, err)
+		return nil, v.wrap(name, err)
 	case o.done == completion{}:
 		return completed, nil
 	}
-	return &Request{w, o.done}, nil
+	return &Request{v.core, o.done}, nil
 }
 
 // Rput is [Win.Put] with a request.
 func (w *Win[T]) Rput(src []T, target, disp int, attrs ...Attr) (*Request, error) {
-	o := operation{kind: stats.Put, target: target}
-	o.source.Mem = memory.Bytes(src)
-	return w.request("Rput", &o, &w.element, disp, attrs)
+	return w.request("Rput", call{stats.Put, 0, target, disp}, memory.Bytes(src), nil, attrs)
 }
 
 // Rget is [Win.Get] with a request.
 func (w *Win[T]) Rget(dst []T, target, disp int, attrs ...Attr) (*Request, error) {
-	o := operation{kind: stats.Get, target: target}
-	o.result.Mem = memory.Bytes(dst)
-	return w.request("Rget", &o, &w.element, disp, attrs)
+	return w.request("Rget", call{stats.Get, 0, target, disp}, nil, memory.Bytes(dst), attrs)
 }
 
 // Raccumulate is [Win.Accumulate] with a request.
 func (w *Win[T]) Raccumulate(src []T, target, disp int, op datatype.Op, attrs ...Attr) (*Request, error) {
-	o := operation{kind: stats.Accumulate, op: op, target: target}
-	o.source.Mem = memory.Bytes(src)
-	return w.request("Raccumulate", &o, &w.element, disp, attrs)
+	return w.request("Raccumulate", call{stats.Accumulate, op, target, disp}, memory.Bytes(src), nil, attrs)
 }
 
 // RgetAccumulate is [Win.GetAccumulate] with a request.
 func (w *Win[T]) RgetAccumulate(src, result []T, target, disp int, op datatype.Op, attrs ...Attr) (*Request, error) {
-	o := operation{kind: stats.GetAccumulate, op: op, target: target}
-	o.source.Mem, o.result.Mem = memory.Bytes(src), memory.Bytes(result)
-	return w.request("RgetAccumulate", &o, &w.element, disp, attrs)
+	return w.request("RgetAccumulate", call{stats.GetAccumulate, op, target, disp}, memory.Bytes(src), memory.Bytes(result), attrs)
 }
 
 // RcompareAndSwap is [Win.CompareAndSwap] with a request. The old value arrives in *old.
@@ -70,7 +71,7 @@ func (w *Win[T]) RcompareAndSwap(compare, swap T, old *T, target, disp int, attr
 	}
 	o := operation{kind: stats.CompareAndSwap, target: target, compare: word(memory.BytesOf(&compare)), swap: word(memory.BytesOf(&swap))}
 	o.result.Mem = memory.BytesOf(old)
-	return w.request("RcompareAndSwap", &o, &w.element, disp, attrs)
+	return w.startRequest("RcompareAndSwap", &o, disp, attrs)
 }
 
 // Wait waits until the operation is locally complete, or ctx ends. After a

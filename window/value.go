@@ -16,28 +16,19 @@ import (
 
 func (v *view) putValue(value unsafe.Pointer, target, disp int, attrs []Attr) error {
 	c, from := call{stats.Put, 0, target, disp}, memory.At(value, v.size)
-	if len(attrs) == 0 {
-		if n := v.admit(target, disp, len(from)); n != nil {
-			n.store(disp*v.size, from)
-			return nil
-		}
-		if v.batch(c, value, nil, len(from)) {
-			return nil
-		}
+	if len(attrs) == 0 && (v.applyContiguous(c, from, nil) || v.batch(c, value, nil, len(from))) {
+		return nil
 	}
 	return v.byValue("PutValue", c, from, nil, attrs)
 }
 
 func (v *view) getValue(value unsafe.Pointer, target, disp int, attrs []Attr) error {
-	to := memory.At(value, v.size)
-	if len(attrs) == 0 && !v.engine.Failed() {
-		if n := v.admit(target, disp, len(to)); n != nil {
-			v.look(n)
-			n.load(disp*v.size, to)
-			return nil
-		}
+	c, to := call{stats.Get, 0, target, disp}, memory.At(value, v.size)
+	if len(attrs) == 0 && !v.engine.Failed() && v.applyContiguous(c, nil, to) {
+		v.look(v.direct[target])
+		return nil
 	}
-	return v.byValue("GetValue", call{stats.Get, 0, target, disp}, nil, to, attrs)
+	return v.byValue("GetValue", c, nil, to, attrs)
 }
 
 func (v *view) fetchAndOp(value, old unsafe.Pointer, target, disp int, op datatype.Op, attrs []Attr) error {
