@@ -43,6 +43,9 @@ type SharedLink interface {
 	// Distant is a hint that the peer's core shares no cache with this one, so that
 	// Limits.DistantCosts apply. It is called like the methods of a [Link].
 	Distant() bool
+	// Ask is a hint that the sender of the next frame will wait for the peer to take it, and
+	// to reply with so many bytes. It is called like the methods of a [Link].
+	Ask(reply int)
 	// Receipt returns a word that reaches value, modulo 2^64, once the peer's Sink has
 	// returned from every frame so far; or nil. It is called like the methods of a [Link].
 	Receipt() (word *atomic.Uint64, value uint64)

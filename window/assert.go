@@ -35,14 +35,7 @@ func (a Assert) String() string {
 	return strings.Join(names, "|")
 }
 
-func combine(asserts []Assert, accepted Assert) (Assert, error) {
-	if len(asserts) == 0 {
-		return 0, nil
-	}
-	return combineSome(asserts, accepted)
-}
-
-func combineSome(asserts []Assert, accepted Assert) (given Assert, err error) {
+func combine(asserts []Assert, accepted Assert) (given Assert, err error) {
 	for _, a := range asserts {
 		given |= a
 	}

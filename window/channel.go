@@ -190,13 +190,22 @@ func (ch *channel) awaitAnswer(number uint64, reason stats.Sync) error {
 		reason = stats.Lock
 	}
 	e, account := ch.window.engine, &ch.window.stats.Waits[reason]
-	e.PushLocked()
+	ch.pushForReply()
 	if ch.endBurst(); e.Glance(account, &ch.answered, number) {
 		return nil
 	}
 	err := e.AtLeast(engine.Wait{Account: account, Inquirer: ch}, &ch.answered, number, ch.describeWait)
 	ch.endBurst()
 	return err
+}
+
+// pushForReply sends the open frame, before a wait for the replies that are expected.
+func (ch *channel) pushForReply() {
+	n := 0
+	if ch.expected.head != ch.expected.tail {
+		n = ch.expected.first().end - ch.expected.first().at
+	}
+	ch.peer.PushAndAsk(n)
 }
 
 func (ch *channel) awaitLocal(wait engine.Wait, done completion) error {

@@ -17,9 +17,12 @@ func (w *core) fence(asserts []Assert) error {
 	if err := w.epoch.Live(); err != nil {
 		return err
 	}
-	given, illegal := combine(asserts, NoStore|NoPut|NoPrecede|NoSucceed)
+	var given Assert
 	var wasOpen bool
-	var caught error
+	var illegal, caught error
+	if len(asserts) > 0 {
+		given, illegal = combine(asserts, NoStore|NoPut|NoPrecede|NoSucceed)
+	}
 	if illegal == nil {
 		wasOpen, illegal = w.epoch.BeginFence(given&NoPrecede != 0)
 	}

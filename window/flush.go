@@ -183,7 +183,7 @@ func (ch *channel) takeReceipt() bool {
 	if ch.noteUnleased(); ch.target.near == nil || max(ch.asked, ch.unleased) > answered {
 		return false
 	}
-	ch.window.engine.PushLocked()
+	ch.peer.PushAndAsk(0)
 	if ch.endBurst(); !ch.peer.GlanceAtReceipt(&ch.window.stats.Waits[stats.Flush]) {
 		return false
 	}

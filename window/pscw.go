@@ -198,7 +198,9 @@ func (w *core) completeAt(target int) error {
 	}
 	ch.enter(rmasync.Started)
 	ch.leave(rmasync.Started)
-	ch.leaveUnsettled()
+	if ch.leaveUnsettled(); ch.fetched > ch.answered.Load() {
+		ch.pushForReply()
+	}
 	return nil
 }
 

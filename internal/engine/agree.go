@@ -115,7 +115,6 @@ func (g *Group) disseminate(call Call, args uint64, failed bool, account *stats.
 	for round, distance := 0, 1; distance < g.size; round, distance = round+1, 2*distance {
 		to, from := g.around(distance), g.around(g.size-distance)
 		g.sendRound(g.Peer(to), 2*round+parity, call, args, v)
-		e.PushLocked()
 		// Linking to the sender is what reveals its death.
 		g.Peer(from)
 		place := &g.inbox.places[2*round+parity]
@@ -158,6 +157,7 @@ func (g *Group) sendRound(p *Peer, place int, call Call, args uint64, v verdict)
 	if n > 0 {
 		*memory.As[verdict](payload) = v
 	}
+	p.Push()
 }
 
 // Do runs one collective. It returns the same kind of error on every rank if they

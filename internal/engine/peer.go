@@ -333,6 +333,14 @@ func (p *Peer) Commit() {
 	}
 }
 
+// PushAndAsk is Push for a caller that will wait for a receipt, or a reply of n bytes.
+func (p *Peer) PushAndAsk(n int) {
+	if p.Shared != nil && p.used > 0 && !p.onHeap {
+		p.Shared.Ask(Footprint(n))
+	}
+	p.Push()
+}
+
 // Push sends the open frame, and the one-sided requests that were held back.
 func (p *Peer) Push() {
 	switch {

@@ -59,24 +59,67 @@ func (l *link) wake() {
 	}
 }
 
-// deliver passes on one frame. Looking for another would miss the cache just
-// when the caller has its answer.
-func (l *link) deliver() {
-	frame := l.in.nextShort()
-	if frame == nil {
-		var err error
-		if frame, err = l.in.next(); err != nil {
-			l.in.ring = nil
-			l.fail(err)
-			return
-		}
+// hasAnswer reports whether the cell of this rank's question has come back.
+func (l *link) hasAnswer() bool { return l.out.asked != nil && l.out.asked.word.Load()&answer != 0 }
+
+func (l *link) hasWork() bool { return l.in.ring != nil && (l.in.ready() != nil || l.hasAnswer()) }
+
+// poll takes one frame, if there is one. Looking for another would miss the cache just when
+// the caller has what it waits for.
+func (l *link) poll() (active bool) {
+	r, w := &l.in, &l.out
+	if r.ring == nil {
+		return false
+	}
+	// An answer is written before any later frame, so it is looked for after them.
+	c := r.ready()
+	switch answered := l.hasAnswer(); {
+	case answered && w.asked.word.Load()&lengthMask == 0:
+		memory.StoreRelease64(&w.served, w.askedAt.word())
+		w.asked = nil
+		return true
+	case answered && uint32(w.asked.word.Load()>>32) == r.at.frames+1:
+		c = w.asked
+	case c == nil:
+		return false
+	default:
+		r.cells++
+	}
+	r.at.frames++
+	word, frame := uint32(c.word.Load()), c.inline[:]
+	if n := word &^ answer; n <= inlineSize {
+		frame = frame[:n]
+	} else if frame = l.fetch(c, word); frame == nil {
+		return true
 	}
 	memory.Edge()
 	l.endpoint.sink.Receive(l.peer, frame)
 	memory.Edge()
-	if l.in.release() {
+	if word&answer != 0 {
+		w.asked = nil
+	} else if w.lent != nil {
+		memory.StoreRelease64(&c.word, answer)
+		w.lent = nil
+	}
+	if r.release() {
 		l.wakeIf(asleep)
 	}
+	return true
+}
+
+// fetch returns a frame that is not read in its cell, or fails the link and returns nil.
+func (l *link) fetch(c *cell, word uint32) []byte {
+	r := &l.in
+	if n := word &^ question; n <= inlineSize {
+		r.question, l.out.lent = *memory.As[inlineWords](c.inline[:]), c
+		return memory.BytesOf(&r.question)[:n]
+	}
+	frame, err := r.read(word)
+	if err != nil {
+		r.ring = nil
+		l.fail(err)
+	}
+	return frame
 }
 
 func (l *link) Ready() bool { return l.failure == nil }
@@ -102,7 +145,7 @@ func (l *link) Send(n int) {
 	switch w := &l.out; {
 	case n > inlineSize:
 		w.send(n, n, nil)
-	case w.at.cells%timeEvery == 0:
+	case w.cells%timeEvery == 0 && w.lent == nil:
 		w.sendAndTime(n)
 	default:
 		w.sendShort(n)
@@ -150,5 +193,12 @@ func (l *link) Receipt() (*atomic.Uint64, uint64) {
 	if l.out.ring == nil {
 		return nil, 0
 	}
+	if w := &l.out; w.asked != nil && w.askedAt == w.at {
+		// It may be any way behind, which must not pass for ahead.
+		memory.StoreRelease64(&w.served, w.at.word()-1)
+		return &w.served, w.at.word()
+	}
 	return &l.out.ring.taken, l.out.at.word()
 }
+
+func (l *link) Ask(reply int) { l.out.asks = reply <= inlineSize }

@@ -13,10 +13,14 @@ import (
 // which is one cache line; a frame that does not fit there lies in data. A short
 // frame thus costs one line transfer, and the word that the reader polls never
 // holds stale payload.
+//
+// A writer that will wait for the reader may send a short frame as a question. The reader then
+// gives the cell back, empty or with a short frame of its own: an answer. One line that goes to
+// and fro takes a quarter less time than two, between cores that share no cache.
 type ring struct {
 	// Go tests a pointer for nil by reading through it, so nobody writes the first line.
 	_ [memory.Line]byte
-	// taken is the reader's count of cells (high half) and of data bytes.
+	// taken is the reader's count of frames (high half) and of data bytes.
 	taken atomic.Uint64
 	_     [memory.Line - 8]byte
 	// starved is set by a writer that sleeps for want of room.
@@ -29,7 +33,8 @@ type ring struct {
 }
 
 type cell struct {
-	// word is the cell's ordinal (high half), two flags, the indent and the length.
+	// word is the cell's ordinal, or an answer's as a frame (high half), and then flags, the
+	// indent and the length.
 	word   atomic.Uint64
 	inline [inlineSize]byte
 }
@@ -47,13 +52,15 @@ const (
 	gathered = 1 << 30
 	// A frame in data starts this many bytes into its first line.
 	indentShift = 24
-	lengthMask  = 1<<indentShift - 1
+	question    = 1 << 17
+	answer      = 1 << 16
+	lengthMask  = 1<<16 - 1
 )
 
-// A cursor counts cells and data bytes, modulo 2^32.
-type cursor struct{ cells, bytes uint32 }
+// A cursor counts frames and data bytes, modulo 2^32.
+type cursor struct{ frames, bytes uint32 }
 
-func (c cursor) word() uint64 { return uint64(c.cells)<<32 | uint64(c.bytes) }
+func (c cursor) word() uint64 { return uint64(c.frames)<<32 | uint64(c.bytes) }
 
 func (c cursor) untilWrap() uint32 { return ringData - c.bytes%ringData }
 
@@ -61,7 +68,16 @@ type writer struct {
 	ring    *ring
 	at      cursor
 	taken   cursor // as last read
+	cells   uint32 // used so far, which answers are not
 	skipped uint32 // by the open reservation
+	// asks makes the next frame a question, if it is short. asked is the cell of one that has yet to come
+	// back, and askedAt its end. served is the end of the latest that came back empty.
+	asks    bool
+	asked   *cell
+	askedAt cursor
+	served  atomic.Uint64
+	// lent is the cell of the peer's question, while that is being delivered.
+	lent *cell
 	// A frame is made in stage, and copied at once. Stores to the ring one by one
 	// would each wait for a cache line that the reader had last.
 	stage    []byte
@@ -73,6 +89,9 @@ func (w *writer) reserve(n int) []byte {
 	if space == 0 {
 		taken := w.ring.taken.Load()
 		w.taken = cursor{uint32(taken >> 32), uint32(taken)}
+		if w.asked != nil && int32(w.taken.frames-w.askedAt.frames) >= 0 {
+			w.taken.frames = w.askedAt.frames - 1 // its cell is still in use
+		}
 		if space = w.space(uint32(n)); space == 0 {
 			return nil
 		}
@@ -95,31 +114,44 @@ func (w *writer) space(n uint32) int {
 	if w.at.untilWrap() < need {
 		w.skipped = w.at.untilWrap()
 	}
-	if w.at.cells-w.taken.cells >= ringCells || free < w.skipped+need {
+	if w.at.frames-w.taken.frames >= ringCells || free < w.skipped+need {
 		return 0
 	}
 	return int(min(free-w.skipped, ringData-(w.at.bytes+w.skipped)%ringData) - cacheLine)
 }
 
-// sendShort sends a frame that fits in its cell.
+// sendShort sends a frame that fits in a cell.
 func (w *writer) sendShort(n int) {
-	c := &w.ring.cells[w.at.cells%ringCells]
+	var word uint64
+	c := w.lent
+	if w.at.frames++; c != nil {
+		word, w.lent = uint64(w.at.frames)<<32|answer, nil
+	} else if c, word = w.nextCell(); w.asks && w.asked == nil {
+		word |= question
+		w.asked, w.askedAt = c, w.at
+	}
 	// Wider loads would wait for the narrow stores that made the frame.
 	to, from := memory.As[inlineWords](c.inline[:]), memory.As[inlineWords](w.stage)
 	to[0], to[1], to[2], to[3] = from[0], from[1], from[2], from[3]
 	if n > 32 {
 		to[4], to[5], to[6] = from[4], from[5], from[6]
 	}
-	w.announce(c, uint32(n))
+	w.announce(c, word|uint64(n))
 }
 
 type inlineWords [inlineSize / 8]uint64
 
+// nextCell takes a cell of the ring, and returns it with the start of its word.
+func (w *writer) nextCell() (*cell, uint64) {
+	w.cells++
+	return &w.ring.cells[(w.cells-1)%ringCells], uint64(w.cells) << 32
+}
+
 // announce ends with a barrier.
-func (w *writer) announce(c *cell, length uint32) {
-	w.at.cells++
+func (w *writer) announce(c *cell, word uint64) {
 	// An atomic store would let the reader's polling take the line back first.
-	memory.StoreRelease64(&c.word, uint64(w.at.cells)<<32|uint64(length))
+	memory.StoreRelease64(&c.word, word)
+	w.asks = false
 	memory.Barrier()
 }
 
@@ -143,7 +175,9 @@ func (w *writer) send(n, at int, tail []byte) {
 	if w.skipped > 0 {
 		length |= wrapped
 	}
-	w.announce(&w.ring.cells[w.at.cells%ringCells], length)
+	w.at.frames++
+	c, word := w.nextCell()
+	w.announce(c, word|uint64(length))
 }
 
 // The barrier of a short frame waits for one cache line, so timing it tells how far
@@ -167,36 +201,31 @@ func (w *writer) sendAndTime(n int) {
 }
 
 // progressed reports whether the reader has taken anything since reserve looked.
-func (w *writer) progressed() bool { return uint32(w.ring.taken.Load()>>32) != w.taken.cells }
+func (w *writer) progressed() bool { return uint32(w.ring.taken.Load()>>32) != w.taken.frames }
 
 type reader struct {
-	ring   *ring
-	at     cursor
-	stage  []byte
-	fenced uint32 // at.bytes at the latest barrier
+	ring  *ring
+	at    cursor
+	cells uint32
+	// question is a copy, since an answer may take its cell before all is read.
+	question inlineWords
+	stage    []byte
+	fenced   uint32 // at.bytes at the latest barrier
 }
 
 var errBadCell = errors.New("shm: a frame lies outside its ring")
 
-func (r *reader) ready() bool {
-	return uint32(r.ring.cells[r.at.cells%ringCells].word.Load()>>32) == r.at.cells+1
-}
-
-// nextShort is next if the frame lies in its cell, and otherwise returns nil.
-func (r *reader) nextShort() []byte {
-	c := &r.ring.cells[r.at.cells%ringCells]
-	if n := uint32(c.word.Load()); n <= inlineSize {
-		r.at.cells++
-		return c.inline[:n]
+// ready returns the ring's next cell, if that holds a frame.
+func (r *reader) ready() *cell {
+	c := &r.ring.cells[r.cells%ringCells]
+	if c.word.Load()&(1<<64-1<<32|answer) == uint64(r.cells+1)<<32 {
+		return c
 	}
 	return nil
 }
 
-// next returns the frame of a ready reader. It is valid until release.
-func (r *reader) next() ([]byte, error) {
-	c := &r.ring.cells[r.at.cells%ringCells]
-	word := uint32(c.word.Load())
-	r.at.cells++
+// read returns a frame that lies in data, given its cell's word. It is valid until release.
+func (r *reader) read(word uint32) ([]byte, error) {
 	n, indent := word&lengthMask, word>>indentShift%cacheLine
 	if word&wrapped != 0 {
 		r.at.bytes += r.at.untilWrap()
@@ -221,7 +250,7 @@ func (r *reader) next() ([]byte, error) {
 func (r *reader) release() (wakeWriter bool) {
 	memory.StoreRelease64(&r.ring.taken, r.at.word())
 	// A starved writer has filled the ring, so a release with a barrier is sure to come.
-	if r.at.cells%(ringCells/4) != 0 && r.at.bytes-r.fenced < ringData/4 {
+	if r.at.frames%(ringCells/4) != 0 && r.at.bytes-r.fenced < ringData/4 {
 		return false
 	}
 	memory.Barrier()

@@ -132,8 +132,7 @@ func (e *endpoint) Poll() bool {
 		e.answerKnocks()
 	}
 	for _, l := range e.live {
-		if l.in.ring != nil && l.in.ready() {
-			l.deliver()
+		if l.poll() {
 			active = true
 		}
 	}
@@ -160,8 +159,8 @@ func (e *endpoint) reviewTrouble() (active bool) {
 	for i := 0; i < len(e.live); i++ {
 		switch l := e.live[i]; {
 		case l.failure != nil:
-			for l.in.ring != nil && l.in.ready() {
-				l.deliver()
+			for l.poll() {
+				continue
 			}
 			e.live = append(e.live[:i], e.live[i+1:]...)
 			i--
@@ -193,7 +192,7 @@ func (e *endpoint) Arm(fds []unix.PollFd) ([]unix.PollFd, bool) {
 		if l.refused {
 			l.out.ring.starved.Store(1)
 		}
-		if l.in.ready() || l.refused && l.out.progressed() || l.neighbour.gone(0) {
+		if l.hasWork() || l.refused && l.out.progressed() || l.neighbour.gone(0) {
 			maySleep = false
 		}
 		e.armed = append(e.armed, l)
