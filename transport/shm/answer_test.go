@@ -47,9 +47,14 @@ func (a *talker) Receive(_ int, frame []byte) {
 func (*talker) Wake() {}
 
 func TestQuestionsAndAnswersKeepOrder(t *testing.T) {
+	for seed := range uint64(100) {
+		converse(t, rand.New(rand.NewPCG(seed, 0)))
+	}
+}
+
+func converse(t *testing.T, random *rand.Rand) {
 	var hub shm.Hub
 	var pair [2]*talker
-	random := rand.New(rand.NewPCG(1, 2))
 	for rank := range pair {
 		endpoint, err := hub.Open(transport.Config{Rank: rank, Size: 2, Counters: new(transport.Counters)})
 		if err != nil {
@@ -63,7 +68,7 @@ func TestQuestionsAndAnswersKeepOrder(t *testing.T) {
 		}
 		a.link = a.transport.Link(1 - rank)
 	}
-	for range 1000 {
+	for range 12 {
 		rank := random.IntN(2)
 		a, b := pair[rank], pair[1-rank]
 		// A long run laps the ring while the answer to its first frame waits.
