@@ -11,11 +11,11 @@ import (
 // and opens an epoch on all ranks unless [NoSucceed] is given. It also accepts
 // [NoStore], [NoPut] and [NoPrecede]. It takes log2(size) rounds of messages.
 // See MPI-3.1 §11.5.1.
-func (w *Win[T]) Fence(asserts ...Assert) error { return w.failed("Fence", w.fence(asserts)) }
+func (w *Win[T]) Fence(asserts ...Assert) error { return w.fence(asserts) }
 
 func (w *core) fence(asserts []Assert) error {
 	if err := w.epoch.Live(); err != nil {
-		return err
+		return w.wrap("Fence", err)
 	}
 	var given Assert
 	var wasOpen bool
@@ -32,14 +32,16 @@ func (w *core) fence(asserts []Assert) error {
 	beforeAtomic()
 
 	w.group.Begin()
-	w.engine.Lock()
+	if !w.engine.TryLock() {
+		w.engine.Lock()
+	}
 	refusal, err := w.meetAtFence(illegal)
 	w.engine.Unlock()
 	w.group.End()
 	if illegal == nil {
 		w.epoch.EndFence(err == nil && given&NoSucceed == 0 || err != nil && wasOpen)
 	}
-	return either(err, either(refusal, caught))
+	return w.failed("Fence", either(err, either(refusal, caught)))
 }
 
 // meetAtFence completes operations and runs the barrier. Locked.

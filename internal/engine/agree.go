@@ -112,15 +112,15 @@ func (g *Group) disseminate(call Call, args uint64, failed bool, account *stats.
 	args &= 1<<48 - 1
 	parity, arrivals := int(g.rounds%2), g.rounds/2+1
 	g.rounds++
-	for round, distance := 0, 1; distance < g.size; round, distance = round+1, 2*distance {
-		to, from := g.around(distance), g.around(g.size-distance)
-		g.sendRound(g.Peer(to), 2*round+parity, call, args, v)
-		// Linking to the sender is what reveals its death.
-		g.Peer(from)
+	if g.partners == nil {
+		g.findPartners()
+	}
+	for round, partner := range g.partners {
+		g.sendRound(partner.to, 2*round+parity, call, args, v)
 		place := &g.inbox.places[2*round+parity]
 		if !e.Glance(account, &place.arrived, arrivals) {
 			err := e.AtLeast(Wait{Account: account}, &place.arrived, arrivals, func() string {
-				return fmt.Sprintf("%v%s, for rank %d or a rank that it waits for", call, subject, g.WorldRank(from))
+				return fmt.Sprintf("%v%s, for rank %d or a rank that it waits for", call, subject, partner.from.Rank)
 			})
 			if err != nil {
 				return v, err
@@ -136,6 +136,16 @@ func (g *Group) disseminate(call Call, args uint64, failed bool, account *stats.
 		}
 	}
 	return v, nil
+}
+
+// A partner is whom a rank sends to and hears from in one round.
+type partner struct{ to, from *Peer }
+
+// findPartners links to the senders too, which is what reveals their death.
+func (g *Group) findPartners() {
+	for distance := 1; distance < g.size; distance *= 2 {
+		g.partners = append(g.partners, partner{g.Peer(g.around(distance)), g.Peer(g.around(g.size - distance))})
+	}
 }
 
 // around returns the rank that is 0 <= distance <= size places after this one.

@@ -20,11 +20,12 @@ type Group struct {
 	rank   int
 	size   int
 
-	turn    lock // held from Begin to End
-	inbox   *inbox
-	rounds  uint64 // of agreement so far
-	scratch []byte
-	closed  atomic.Bool
+	turn     lock // held from Begin to End
+	inbox    *inbox
+	partners []partner // by round; under the engine's lock
+	rounds   uint64    // of agreement so far
+	scratch  []byte
+	closed   atomic.Bool
 	// holds counts the program's use of the group, and each window on it.
 	holds atomic.Int32
 }

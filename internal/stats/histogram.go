@@ -68,7 +68,9 @@ func (c *cells) add(class int, count, bytes uint64) {
 // Add records one event of n bytes. It also finds shards for the few frames above the
 // caller's, whose inlined code calls Shard.
 func (h *Histogram) Add(n int) {
-	h.cache(memory.StackKey() + 1)
+	if above := memory.StackKey() + 1; !h.caches(above) {
+		h.cache(above)
+	}
 	if s := h.Shard(); s != nil && s.Mine() {
 		s.Add(n)
 	} else {
@@ -100,6 +102,11 @@ func (h *Histogram) addShared(class int, count, bytes uint64) {
 	h.shared[class%Classes].bytes.AddShared(bytes)
 	h.cache(memory.StackKey())
 	h.cache(memory.StackKey() + 1)
+}
+
+func (h *Histogram) caches(key uintptr) bool {
+	s := h.slots[key%slotCount].Load()
+	return s != nil && s.key == key
 }
 
 // cache puts the shard of a key in its slot, now or at a later call.
