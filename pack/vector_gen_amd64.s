@@ -5,7 +5,7 @@
 #include "textflag.h"
 
 // func sumUint8AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·sumUint8AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -53,6 +53,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -66,8 +68,10 @@ loop:
 	ADDQ    $0x00000040, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, R9
@@ -124,6 +128,23 @@ no2:
 	ADDQ         $0x00000001, R13
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VPADDB     Y1, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VPADDB     Y1, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -131,7 +152,7 @@ done:
 	RET
 
 // func fetchSumUint8AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·fetchSumUint8AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -141,6 +162,8 @@ TEXT ·fetchSumUint8AVX2(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-64, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -156,8 +179,10 @@ loop:
 	ADDQ    $0x00000040, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, AX
@@ -220,12 +245,31 @@ no2:
 	ADDQ         $0x00000001, SI
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VPADDB     Y1, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VPADDB     Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func prodUint8AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·prodUint8AVX2(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -276,6 +320,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -299,8 +345,10 @@ loop:
 	ADDQ    $0x00000040, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, R9
@@ -387,6 +435,33 @@ no2:
 	ADDQ         $0x00000001, R13
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VPMULLW    Y1, Y0, Y2
+	VANDPS     Y4, Y2, Y2
+	VPSRLW     $0x08, Y0, Y0
+	VANDNPS    Y1, Y4, Y1
+	VPMULLW    Y1, Y0, Y0
+	VORPS      Y2, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VPMULLW    Y1, Y0, Y2
+	VANDPS     Y4, Y2, Y2
+	VPSRLW     $0x08, Y0, Y0
+	VANDNPS    Y1, Y4, Y1
+	VPMULLW    Y1, Y0, Y0
+	VORPS      Y2, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -394,7 +469,7 @@ done:
 	RET
 
 // func fetchProdUint8AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·fetchProdUint8AVX2(SB), NOSPLIT, $0-32
 	MOVQ         $0x00ff00ff00ff00ff, AX
 	VMOVQ        AX, X4
@@ -407,6 +482,8 @@ TEXT ·fetchProdUint8AVX2(SB), NOSPLIT, $0-32
 	MOVQ         AX, DI
 	ANDQ         $-64, DI
 	JZ           tail
+	CMPQ         AX, $0x00020000
+	JAE          prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -432,8 +509,10 @@ loop:
 	ADDQ    $0x00000040, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, AX
@@ -526,12 +605,41 @@ no2:
 	ADDQ         $0x00000001, SI
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VPMULLW    Y1, Y0, Y2
+	VANDPS     Y4, Y2, Y2
+	VPSRLW     $0x08, Y0, Y0
+	VANDNPS    Y1, Y4, Y1
+	VPMULLW    Y1, Y0, Y0
+	VORPS      Y2, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VPMULLW    Y1, Y0, Y2
+	VANDPS     Y4, Y2, Y2
+	VPSRLW     $0x08, Y0, Y0
+	VANDNPS    Y1, Y4, Y1
+	VPMULLW    Y1, Y0, Y0
+	VORPS      Y2, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func maxInt8AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·maxInt8AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -579,6 +687,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -592,8 +702,10 @@ loop:
 	ADDQ    $0x00000040, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, R9
@@ -650,6 +762,23 @@ no2:
 	ADDQ         $0x00000001, R13
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VPMAXSB    Y1, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VPMAXSB    Y1, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -657,7 +786,7 @@ done:
 	RET
 
 // func fetchMaxInt8AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·fetchMaxInt8AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -667,6 +796,8 @@ TEXT ·fetchMaxInt8AVX2(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-64, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -682,8 +813,10 @@ loop:
 	ADDQ    $0x00000040, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, AX
@@ -746,12 +879,31 @@ no2:
 	ADDQ         $0x00000001, SI
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VPMAXSB    Y1, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VPMAXSB    Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func maxUint8AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·maxUint8AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -799,6 +951,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -812,8 +966,10 @@ loop:
 	ADDQ    $0x00000040, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, R9
@@ -870,6 +1026,23 @@ no2:
 	ADDQ         $0x00000001, R13
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VPMAXUB    Y1, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VPMAXUB    Y1, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -877,7 +1050,7 @@ done:
 	RET
 
 // func fetchMaxUint8AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·fetchMaxUint8AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -887,6 +1060,8 @@ TEXT ·fetchMaxUint8AVX2(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-64, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -902,8 +1077,10 @@ loop:
 	ADDQ    $0x00000040, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, AX
@@ -966,12 +1143,31 @@ no2:
 	ADDQ         $0x00000001, SI
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VPMAXUB    Y1, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VPMAXUB    Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func minInt8AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·minInt8AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -1019,6 +1215,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -1032,8 +1230,10 @@ loop:
 	ADDQ    $0x00000040, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, R9
@@ -1090,6 +1290,23 @@ no2:
 	ADDQ         $0x00000001, R13
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VPMINSB    Y1, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VPMINSB    Y1, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -1097,7 +1314,7 @@ done:
 	RET
 
 // func fetchMinInt8AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·fetchMinInt8AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -1107,6 +1324,8 @@ TEXT ·fetchMinInt8AVX2(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-64, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -1122,8 +1341,10 @@ loop:
 	ADDQ    $0x00000040, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, AX
@@ -1186,12 +1407,31 @@ no2:
 	ADDQ         $0x00000001, SI
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VPMINSB    Y1, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VPMINSB    Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func minUint8AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·minUint8AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -1239,6 +1479,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -1252,8 +1494,10 @@ loop:
 	ADDQ    $0x00000040, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, R9
@@ -1310,6 +1554,23 @@ no2:
 	ADDQ         $0x00000001, R13
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VPMINUB    Y1, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VPMINUB    Y1, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -1317,7 +1578,7 @@ done:
 	RET
 
 // func fetchMinUint8AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·fetchMinUint8AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -1327,6 +1588,8 @@ TEXT ·fetchMinUint8AVX2(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-64, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -1342,8 +1605,10 @@ loop:
 	ADDQ    $0x00000040, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, AX
@@ -1406,12 +1671,31 @@ no2:
 	ADDQ         $0x00000001, SI
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VPMINUB    Y1, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VPMINUB    Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func landUint8AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·landUint8AVX2(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -1463,6 +1747,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -1480,8 +1766,10 @@ loop:
 	ADDQ    $0x00000040, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, R9
@@ -1550,6 +1838,27 @@ no2:
 	ADDQ         $0x00000001, R13
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VPMINUB    Y4, Y0, Y0
+	VPMINUB    Y4, Y1, Y1
+	VANDPS     Y1, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VPMINUB    Y4, Y0, Y0
+	VPMINUB    Y4, Y1, Y1
+	VANDPS     Y1, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -1557,7 +1866,7 @@ done:
 	RET
 
 // func fetchLAndUint8AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·fetchLAndUint8AVX2(SB), NOSPLIT, $0-32
 	VXORPS       X5, X5, X5
 	MOVQ         $0x0101010101010101, AX
@@ -1571,6 +1880,8 @@ TEXT ·fetchLAndUint8AVX2(SB), NOSPLIT, $0-32
 	MOVQ         AX, DI
 	ANDQ         $-64, DI
 	JZ           tail
+	CMPQ         AX, $0x00020000
+	JAE          prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -1590,8 +1901,10 @@ loop:
 	ADDQ    $0x00000040, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, AX
@@ -1666,12 +1979,35 @@ no2:
 	ADDQ         $0x00000001, SI
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VPMINUB    Y4, Y0, Y0
+	VPMINUB    Y4, Y1, Y1
+	VANDPS     Y1, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VPMINUB    Y4, Y0, Y0
+	VPMINUB    Y4, Y1, Y1
+	VANDPS     Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func lorUint8AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·lorUint8AVX2(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -1723,6 +2059,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -1740,8 +2078,10 @@ loop:
 	ADDQ    $0x00000040, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, R9
@@ -1810,6 +2150,27 @@ no2:
 	ADDQ         $0x00000001, R13
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VPMINUB    Y4, Y0, Y0
+	VPMINUB    Y4, Y1, Y1
+	VORPS      Y1, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VPMINUB    Y4, Y0, Y0
+	VPMINUB    Y4, Y1, Y1
+	VORPS      Y1, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -1817,7 +2178,7 @@ done:
 	RET
 
 // func fetchLOrUint8AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·fetchLOrUint8AVX2(SB), NOSPLIT, $0-32
 	VXORPS       X5, X5, X5
 	MOVQ         $0x0101010101010101, AX
@@ -1831,6 +2192,8 @@ TEXT ·fetchLOrUint8AVX2(SB), NOSPLIT, $0-32
 	MOVQ         AX, DI
 	ANDQ         $-64, DI
 	JZ           tail
+	CMPQ         AX, $0x00020000
+	JAE          prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -1850,8 +2213,10 @@ loop:
 	ADDQ    $0x00000040, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, AX
@@ -1926,12 +2291,35 @@ no2:
 	ADDQ         $0x00000001, SI
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VPMINUB    Y4, Y0, Y0
+	VPMINUB    Y4, Y1, Y1
+	VORPS      Y1, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VPMINUB    Y4, Y0, Y0
+	VPMINUB    Y4, Y1, Y1
+	VORPS      Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func lxorUint8AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·lxorUint8AVX2(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -1983,6 +2371,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -2000,8 +2390,10 @@ loop:
 	ADDQ    $0x00000040, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, R9
@@ -2070,6 +2462,27 @@ no2:
 	ADDQ         $0x00000001, R13
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VPMINUB    Y4, Y0, Y0
+	VPMINUB    Y4, Y1, Y1
+	VXORPS     Y1, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VPMINUB    Y4, Y0, Y0
+	VPMINUB    Y4, Y1, Y1
+	VXORPS     Y1, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -2077,7 +2490,7 @@ done:
 	RET
 
 // func fetchLXorUint8AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·fetchLXorUint8AVX2(SB), NOSPLIT, $0-32
 	VXORPS       X5, X5, X5
 	MOVQ         $0x0101010101010101, AX
@@ -2091,6 +2504,8 @@ TEXT ·fetchLXorUint8AVX2(SB), NOSPLIT, $0-32
 	MOVQ         AX, DI
 	ANDQ         $-64, DI
 	JZ           tail
+	CMPQ         AX, $0x00020000
+	JAE          prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -2110,8 +2525,10 @@ loop:
 	ADDQ    $0x00000040, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, AX
@@ -2186,12 +2603,35 @@ no2:
 	ADDQ         $0x00000001, SI
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VPMINUB    Y4, Y0, Y0
+	VPMINUB    Y4, Y1, Y1
+	VXORPS     Y1, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VPMINUB    Y4, Y0, Y0
+	VPMINUB    Y4, Y1, Y1
+	VXORPS     Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func sumUint16AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·sumUint16AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -2239,6 +2679,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -2252,8 +2694,10 @@ loop:
 	ADDQ    $0x00000040, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, R9
@@ -2301,6 +2745,23 @@ no4:
 	ADDQ         $0x00000002, R13
 
 no2:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VPADDW     Y1, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VPADDW     Y1, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -2308,7 +2769,7 @@ done:
 	RET
 
 // func fetchSumUint16AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·fetchSumUint16AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -2318,6 +2779,8 @@ TEXT ·fetchSumUint16AVX2(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-64, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -2333,8 +2796,10 @@ loop:
 	ADDQ    $0x00000040, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, AX
@@ -2387,12 +2852,31 @@ no4:
 	ADDQ         $0x00000002, SI
 
 no2:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VPADDW     Y1, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VPADDW     Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func prodUint16AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·prodUint16AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -2440,6 +2924,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -2453,8 +2939,10 @@ loop:
 	ADDQ    $0x00000040, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, R9
@@ -2502,6 +2990,23 @@ no4:
 	ADDQ         $0x00000002, R13
 
 no2:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VPMULLW    Y1, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VPMULLW    Y1, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -2509,7 +3014,7 @@ done:
 	RET
 
 // func fetchProdUint16AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·fetchProdUint16AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -2519,6 +3024,8 @@ TEXT ·fetchProdUint16AVX2(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-64, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -2534,8 +3041,10 @@ loop:
 	ADDQ    $0x00000040, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, AX
@@ -2588,12 +3097,31 @@ no4:
 	ADDQ         $0x00000002, SI
 
 no2:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VPMULLW    Y1, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VPMULLW    Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func maxInt16AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·maxInt16AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -2641,6 +3169,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -2654,8 +3184,10 @@ loop:
 	ADDQ    $0x00000040, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, R9
@@ -2703,6 +3235,23 @@ no4:
 	ADDQ         $0x00000002, R13
 
 no2:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VPMAXSW    Y1, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VPMAXSW    Y1, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -2710,7 +3259,7 @@ done:
 	RET
 
 // func fetchMaxInt16AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·fetchMaxInt16AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -2720,6 +3269,8 @@ TEXT ·fetchMaxInt16AVX2(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-64, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -2735,8 +3286,10 @@ loop:
 	ADDQ    $0x00000040, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, AX
@@ -2789,12 +3342,31 @@ no4:
 	ADDQ         $0x00000002, SI
 
 no2:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VPMAXSW    Y1, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VPMAXSW    Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func maxUint16AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·maxUint16AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -2842,6 +3414,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -2855,8 +3429,10 @@ loop:
 	ADDQ    $0x00000040, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, R9
@@ -2904,6 +3480,23 @@ no4:
 	ADDQ         $0x00000002, R13
 
 no2:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VPMAXUW    Y1, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VPMAXUW    Y1, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -2911,7 +3504,7 @@ done:
 	RET
 
 // func fetchMaxUint16AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·fetchMaxUint16AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -2921,6 +3514,8 @@ TEXT ·fetchMaxUint16AVX2(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-64, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -2936,8 +3531,10 @@ loop:
 	ADDQ    $0x00000040, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, AX
@@ -2990,12 +3587,31 @@ no4:
 	ADDQ         $0x00000002, SI
 
 no2:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VPMAXUW    Y1, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VPMAXUW    Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func minInt16AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·minInt16AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -3043,6 +3659,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -3056,8 +3674,10 @@ loop:
 	ADDQ    $0x00000040, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, R9
@@ -3105,6 +3725,23 @@ no4:
 	ADDQ         $0x00000002, R13
 
 no2:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VPMINSW    Y1, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VPMINSW    Y1, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -3112,7 +3749,7 @@ done:
 	RET
 
 // func fetchMinInt16AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·fetchMinInt16AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -3122,6 +3759,8 @@ TEXT ·fetchMinInt16AVX2(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-64, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -3137,8 +3776,10 @@ loop:
 	ADDQ    $0x00000040, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, AX
@@ -3191,12 +3832,31 @@ no4:
 	ADDQ         $0x00000002, SI
 
 no2:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VPMINSW    Y1, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VPMINSW    Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func minUint16AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·minUint16AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -3244,6 +3904,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -3257,8 +3919,10 @@ loop:
 	ADDQ    $0x00000040, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, R9
@@ -3306,6 +3970,23 @@ no4:
 	ADDQ         $0x00000002, R13
 
 no2:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VPMINUW    Y1, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VPMINUW    Y1, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -3313,7 +3994,7 @@ done:
 	RET
 
 // func fetchMinUint16AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·fetchMinUint16AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -3323,6 +4004,8 @@ TEXT ·fetchMinUint16AVX2(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-64, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -3338,8 +4021,10 @@ loop:
 	ADDQ    $0x00000040, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, AX
@@ -3392,12 +4077,31 @@ no4:
 	ADDQ         $0x00000002, SI
 
 no2:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VPMINUW    Y1, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VPMINUW    Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func landUint16AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·landUint16AVX2(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -3449,6 +4153,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -3466,8 +4172,10 @@ loop:
 	ADDQ    $0x00000040, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, R9
@@ -3525,6 +4233,27 @@ no4:
 	ADDQ         $0x00000002, R13
 
 no2:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VPMINUW    Y4, Y0, Y0
+	VPMINUW    Y4, Y1, Y1
+	VANDPS     Y1, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VPMINUW    Y4, Y0, Y0
+	VPMINUW    Y4, Y1, Y1
+	VANDPS     Y1, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -3532,7 +4261,7 @@ done:
 	RET
 
 // func fetchLAndUint16AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·fetchLAndUint16AVX2(SB), NOSPLIT, $0-32
 	VXORPS       X5, X5, X5
 	MOVQ         $0x0001000100010001, AX
@@ -3546,6 +4275,8 @@ TEXT ·fetchLAndUint16AVX2(SB), NOSPLIT, $0-32
 	MOVQ         AX, DI
 	ANDQ         $-64, DI
 	JZ           tail
+	CMPQ         AX, $0x00020000
+	JAE          prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -3565,8 +4296,10 @@ loop:
 	ADDQ    $0x00000040, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, AX
@@ -3629,12 +4362,35 @@ no4:
 	ADDQ         $0x00000002, SI
 
 no2:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VPMINUW    Y4, Y0, Y0
+	VPMINUW    Y4, Y1, Y1
+	VANDPS     Y1, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VPMINUW    Y4, Y0, Y0
+	VPMINUW    Y4, Y1, Y1
+	VANDPS     Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func lorUint16AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·lorUint16AVX2(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -3686,6 +4442,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -3703,8 +4461,10 @@ loop:
 	ADDQ    $0x00000040, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, R9
@@ -3762,6 +4522,27 @@ no4:
 	ADDQ         $0x00000002, R13
 
 no2:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VPMINUW    Y4, Y0, Y0
+	VPMINUW    Y4, Y1, Y1
+	VORPS      Y1, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VPMINUW    Y4, Y0, Y0
+	VPMINUW    Y4, Y1, Y1
+	VORPS      Y1, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -3769,7 +4550,7 @@ done:
 	RET
 
 // func fetchLOrUint16AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·fetchLOrUint16AVX2(SB), NOSPLIT, $0-32
 	VXORPS       X5, X5, X5
 	MOVQ         $0x0001000100010001, AX
@@ -3783,6 +4564,8 @@ TEXT ·fetchLOrUint16AVX2(SB), NOSPLIT, $0-32
 	MOVQ         AX, DI
 	ANDQ         $-64, DI
 	JZ           tail
+	CMPQ         AX, $0x00020000
+	JAE          prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -3802,8 +4585,10 @@ loop:
 	ADDQ    $0x00000040, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, AX
@@ -3866,12 +4651,35 @@ no4:
 	ADDQ         $0x00000002, SI
 
 no2:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VPMINUW    Y4, Y0, Y0
+	VPMINUW    Y4, Y1, Y1
+	VORPS      Y1, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VPMINUW    Y4, Y0, Y0
+	VPMINUW    Y4, Y1, Y1
+	VORPS      Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func lxorUint16AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·lxorUint16AVX2(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -3923,6 +4731,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -3940,8 +4750,10 @@ loop:
 	ADDQ    $0x00000040, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, R9
@@ -3999,6 +4811,27 @@ no4:
 	ADDQ         $0x00000002, R13
 
 no2:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VPMINUW    Y4, Y0, Y0
+	VPMINUW    Y4, Y1, Y1
+	VXORPS     Y1, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VPMINUW    Y4, Y0, Y0
+	VPMINUW    Y4, Y1, Y1
+	VXORPS     Y1, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -4006,7 +4839,7 @@ done:
 	RET
 
 // func fetchLXorUint16AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·fetchLXorUint16AVX2(SB), NOSPLIT, $0-32
 	VXORPS       X5, X5, X5
 	MOVQ         $0x0001000100010001, AX
@@ -4020,6 +4853,8 @@ TEXT ·fetchLXorUint16AVX2(SB), NOSPLIT, $0-32
 	MOVQ         AX, DI
 	ANDQ         $-64, DI
 	JZ           tail
+	CMPQ         AX, $0x00020000
+	JAE          prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -4039,8 +4874,10 @@ loop:
 	ADDQ    $0x00000040, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, AX
@@ -4103,12 +4940,35 @@ no4:
 	ADDQ         $0x00000002, SI
 
 no2:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VPMINUW    Y4, Y0, Y0
+	VPMINUW    Y4, Y1, Y1
+	VXORPS     Y1, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VPMINUW    Y4, Y0, Y0
+	VPMINUW    Y4, Y1, Y1
+	VXORPS     Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func sumUint32AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·sumUint32AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -4156,6 +5016,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -4169,8 +5031,10 @@ loop:
 	ADDQ    $0x00000040, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, R9
@@ -4209,6 +5073,23 @@ no8:
 	ADDQ   $0x00000004, R13
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VPADDD     Y1, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VPADDD     Y1, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -4216,7 +5097,7 @@ done:
 	RET
 
 // func fetchSumUint32AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·fetchSumUint32AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -4226,6 +5107,8 @@ TEXT ·fetchSumUint32AVX2(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-64, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -4241,8 +5124,10 @@ loop:
 	ADDQ    $0x00000040, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, AX
@@ -4285,12 +5170,31 @@ no8:
 	ADDQ   $0x00000004, SI
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VPADDD     Y1, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VPADDD     Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func prodUint32AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·prodUint32AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -4338,6 +5242,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -4351,8 +5257,10 @@ loop:
 	ADDQ    $0x00000040, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, R9
@@ -4391,6 +5299,23 @@ no8:
 	ADDQ    $0x00000004, R13
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VPMULLD    Y1, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VPMULLD    Y1, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -4398,7 +5323,7 @@ done:
 	RET
 
 // func fetchProdUint32AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·fetchProdUint32AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -4408,6 +5333,8 @@ TEXT ·fetchProdUint32AVX2(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-64, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -4423,8 +5350,10 @@ loop:
 	ADDQ    $0x00000040, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, AX
@@ -4467,12 +5396,31 @@ no8:
 	ADDQ    $0x00000004, SI
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VPMULLD    Y1, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VPMULLD    Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func maxInt32AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·maxInt32AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -4520,6 +5468,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -4533,8 +5483,10 @@ loop:
 	ADDQ    $0x00000040, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, R9
@@ -4573,6 +5525,23 @@ no8:
 	ADDQ    $0x00000004, R13
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VPMAXSD    Y1, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VPMAXSD    Y1, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -4580,7 +5549,7 @@ done:
 	RET
 
 // func fetchMaxInt32AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·fetchMaxInt32AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -4590,6 +5559,8 @@ TEXT ·fetchMaxInt32AVX2(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-64, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -4605,8 +5576,10 @@ loop:
 	ADDQ    $0x00000040, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, AX
@@ -4649,12 +5622,31 @@ no8:
 	ADDQ    $0x00000004, SI
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VPMAXSD    Y1, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VPMAXSD    Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func maxUint32AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·maxUint32AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -4702,6 +5694,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -4715,8 +5709,10 @@ loop:
 	ADDQ    $0x00000040, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, R9
@@ -4755,6 +5751,23 @@ no8:
 	ADDQ    $0x00000004, R13
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VPMAXUD    Y1, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VPMAXUD    Y1, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -4762,7 +5775,7 @@ done:
 	RET
 
 // func fetchMaxUint32AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·fetchMaxUint32AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -4772,6 +5785,8 @@ TEXT ·fetchMaxUint32AVX2(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-64, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -4787,8 +5802,10 @@ loop:
 	ADDQ    $0x00000040, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, AX
@@ -4831,12 +5848,31 @@ no8:
 	ADDQ    $0x00000004, SI
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VPMAXUD    Y1, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VPMAXUD    Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func minInt32AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·minInt32AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -4884,6 +5920,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -4897,8 +5935,10 @@ loop:
 	ADDQ    $0x00000040, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, R9
@@ -4937,6 +5977,23 @@ no8:
 	ADDQ    $0x00000004, R13
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VPMINSD    Y1, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VPMINSD    Y1, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -4944,7 +6001,7 @@ done:
 	RET
 
 // func fetchMinInt32AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·fetchMinInt32AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -4954,6 +6011,8 @@ TEXT ·fetchMinInt32AVX2(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-64, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -4969,8 +6028,10 @@ loop:
 	ADDQ    $0x00000040, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, AX
@@ -5013,12 +6074,31 @@ no8:
 	ADDQ    $0x00000004, SI
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VPMINSD    Y1, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VPMINSD    Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func minUint32AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·minUint32AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -5066,6 +6146,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -5079,8 +6161,10 @@ loop:
 	ADDQ    $0x00000040, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, R9
@@ -5119,6 +6203,23 @@ no8:
 	ADDQ    $0x00000004, R13
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VPMINUD    Y1, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VPMINUD    Y1, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -5126,7 +6227,7 @@ done:
 	RET
 
 // func fetchMinUint32AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·fetchMinUint32AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -5136,6 +6237,8 @@ TEXT ·fetchMinUint32AVX2(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-64, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -5151,8 +6254,10 @@ loop:
 	ADDQ    $0x00000040, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, AX
@@ -5195,12 +6300,31 @@ no8:
 	ADDQ    $0x00000004, SI
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VPMINUD    Y1, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VPMINUD    Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func landUint32AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·landUint32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -5252,6 +6376,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -5269,8 +6395,10 @@ loop:
 	ADDQ    $0x00000040, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, R9
@@ -5317,6 +6445,27 @@ no8:
 	ADDQ    $0x00000004, R13
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VPMINUD    Y4, Y0, Y0
+	VPMINUD    Y4, Y1, Y1
+	VANDPS     Y1, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VPMINUD    Y4, Y0, Y0
+	VPMINUD    Y4, Y1, Y1
+	VANDPS     Y1, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -5324,7 +6473,7 @@ done:
 	RET
 
 // func fetchLAndUint32AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·fetchLAndUint32AVX2(SB), NOSPLIT, $0-32
 	VXORPS       X5, X5, X5
 	MOVQ         $0x0000000100000001, AX
@@ -5338,6 +6487,8 @@ TEXT ·fetchLAndUint32AVX2(SB), NOSPLIT, $0-32
 	MOVQ         AX, DI
 	ANDQ         $-64, DI
 	JZ           tail
+	CMPQ         AX, $0x00020000
+	JAE          prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -5357,8 +6508,10 @@ loop:
 	ADDQ    $0x00000040, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, AX
@@ -5409,12 +6562,35 @@ no8:
 	ADDQ    $0x00000004, SI
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VPMINUD    Y4, Y0, Y0
+	VPMINUD    Y4, Y1, Y1
+	VANDPS     Y1, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VPMINUD    Y4, Y0, Y0
+	VPMINUD    Y4, Y1, Y1
+	VANDPS     Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func lorUint32AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·lorUint32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -5466,6 +6642,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -5483,8 +6661,10 @@ loop:
 	ADDQ    $0x00000040, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, R9
@@ -5531,6 +6711,27 @@ no8:
 	ADDQ    $0x00000004, R13
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VPMINUD    Y4, Y0, Y0
+	VPMINUD    Y4, Y1, Y1
+	VORPS      Y1, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VPMINUD    Y4, Y0, Y0
+	VPMINUD    Y4, Y1, Y1
+	VORPS      Y1, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -5538,7 +6739,7 @@ done:
 	RET
 
 // func fetchLOrUint32AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·fetchLOrUint32AVX2(SB), NOSPLIT, $0-32
 	VXORPS       X5, X5, X5
 	MOVQ         $0x0000000100000001, AX
@@ -5552,6 +6753,8 @@ TEXT ·fetchLOrUint32AVX2(SB), NOSPLIT, $0-32
 	MOVQ         AX, DI
 	ANDQ         $-64, DI
 	JZ           tail
+	CMPQ         AX, $0x00020000
+	JAE          prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -5571,8 +6774,10 @@ loop:
 	ADDQ    $0x00000040, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, AX
@@ -5623,12 +6828,35 @@ no8:
 	ADDQ    $0x00000004, SI
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VPMINUD    Y4, Y0, Y0
+	VPMINUD    Y4, Y1, Y1
+	VORPS      Y1, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VPMINUD    Y4, Y0, Y0
+	VPMINUD    Y4, Y1, Y1
+	VORPS      Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func lxorUint32AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·lxorUint32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -5680,6 +6908,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -5697,8 +6927,10 @@ loop:
 	ADDQ    $0x00000040, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, R9
@@ -5745,6 +6977,27 @@ no8:
 	ADDQ    $0x00000004, R13
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VPMINUD    Y4, Y0, Y0
+	VPMINUD    Y4, Y1, Y1
+	VXORPS     Y1, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VPMINUD    Y4, Y0, Y0
+	VPMINUD    Y4, Y1, Y1
+	VXORPS     Y1, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -5752,7 +7005,7 @@ done:
 	RET
 
 // func fetchLXorUint32AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·fetchLXorUint32AVX2(SB), NOSPLIT, $0-32
 	VXORPS       X5, X5, X5
 	MOVQ         $0x0000000100000001, AX
@@ -5766,6 +7019,8 @@ TEXT ·fetchLXorUint32AVX2(SB), NOSPLIT, $0-32
 	MOVQ         AX, DI
 	ANDQ         $-64, DI
 	JZ           tail
+	CMPQ         AX, $0x00020000
+	JAE          prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -5785,8 +7040,10 @@ loop:
 	ADDQ    $0x00000040, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, AX
@@ -5837,12 +7094,35 @@ no8:
 	ADDQ    $0x00000004, SI
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VPMINUD    Y4, Y0, Y0
+	VPMINUD    Y4, Y1, Y1
+	VXORPS     Y1, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VPMINUD    Y4, Y0, Y0
+	VPMINUD    Y4, Y1, Y1
+	VXORPS     Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func sumUint64AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·sumUint64AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -5890,6 +7170,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -5903,8 +7185,10 @@ loop:
 	ADDQ    $0x00000040, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, R9
@@ -5934,6 +7218,23 @@ no16:
 	ADDQ   $0x00000008, R13
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VPADDQ     Y1, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VPADDQ     Y1, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -5941,7 +7242,7 @@ done:
 	RET
 
 // func fetchSumUint64AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·fetchSumUint64AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -5951,6 +7252,8 @@ TEXT ·fetchSumUint64AVX2(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-64, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -5966,8 +7269,10 @@ loop:
 	ADDQ    $0x00000040, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, AX
@@ -6000,12 +7305,31 @@ no16:
 	ADDQ   $0x00000008, SI
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VPADDQ     Y1, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VPADDQ     Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func prodUint64AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·prodUint64AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -6053,6 +7377,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS  (R11)(R13*1), Y0
@@ -6080,8 +7406,10 @@ loop:
 	ADDQ     $0x00000040, R13
 	CMPQ     R13, R14
 	JB       loop
-	CMPQ     R13, R9
-	JE       done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ    $0x00000020, R9
@@ -6132,6 +7460,37 @@ no16:
 	ADDQ     $0x00000008, R13
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VPSRLQ     $0x20, Y0, Y2
+	VPMULUDQ   Y1, Y2, Y2
+	VPSRLQ     $0x20, Y1, Y3
+	VPMULUDQ   Y0, Y3, Y3
+	VPADDQ     Y3, Y2, Y2
+	VPSLLQ     $0x20, Y2, Y2
+	VPMULUDQ   Y1, Y0, Y0
+	VPADDQ     Y2, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VPSRLQ     $0x20, Y0, Y2
+	VPMULUDQ   Y1, Y2, Y2
+	VPSRLQ     $0x20, Y1, Y3
+	VPMULUDQ   Y0, Y3, Y3
+	VPADDQ     Y3, Y2, Y2
+	VPSLLQ     $0x20, Y2, Y2
+	VPMULUDQ   Y1, Y0, Y0
+	VPADDQ     Y2, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -6139,7 +7498,7 @@ done:
 	RET
 
 // func fetchProdUint64AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·fetchProdUint64AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -6149,6 +7508,8 @@ TEXT ·fetchProdUint64AVX2(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-64, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS  (DX)(SI*1), Y0
@@ -6178,8 +7539,10 @@ loop:
 	ADDQ     $0x00000040, SI
 	CMPQ     SI, DI
 	JB       loop
-	CMPQ     SI, AX
-	JE       done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ    $0x00000020, AX
@@ -6233,12 +7596,45 @@ no16:
 	ADDQ     $0x00000008, SI
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VPSRLQ     $0x20, Y0, Y2
+	VPMULUDQ   Y1, Y2, Y2
+	VPSRLQ     $0x20, Y1, Y3
+	VPMULUDQ   Y0, Y3, Y3
+	VPADDQ     Y3, Y2, Y2
+	VPSLLQ     $0x20, Y2, Y2
+	VPMULUDQ   Y1, Y0, Y0
+	VPADDQ     Y2, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VPSRLQ     $0x20, Y0, Y2
+	VPMULUDQ   Y1, Y2, Y2
+	VPSRLQ     $0x20, Y1, Y3
+	VPMULUDQ   Y0, Y3, Y3
+	VPADDQ     Y3, Y2, Y2
+	VPSLLQ     $0x20, Y2, Y2
+	VPMULUDQ   Y1, Y0, Y0
+	VPADDQ     Y2, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func maxInt64AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·maxInt64AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -6286,6 +7682,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS   (R11)(R13*1), Y0
@@ -6301,8 +7699,10 @@ loop:
 	ADDQ      $0x00000040, R13
 	CMPQ      R13, R14
 	JB        loop
-	CMPQ      R13, R9
-	JE        done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ     $0x00000020, R9
@@ -6335,6 +7735,25 @@ no16:
 	ADDQ      $0x00000008, R13
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VPCMPGTQ   Y0, Y1, Y2
+	VBLENDVPD  Y2, Y1, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VPCMPGTQ   Y0, Y1, Y2
+	VBLENDVPD  Y2, Y1, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -6342,7 +7761,7 @@ done:
 	RET
 
 // func fetchMaxInt64AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·fetchMaxInt64AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -6352,6 +7771,8 @@ TEXT ·fetchMaxInt64AVX2(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-64, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS   (DX)(SI*1), Y0
@@ -6369,8 +7790,10 @@ loop:
 	ADDQ      $0x00000040, SI
 	CMPQ      SI, DI
 	JB        loop
-	CMPQ      SI, AX
-	JE        done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ     $0x00000020, AX
@@ -6406,12 +7829,33 @@ no16:
 	ADDQ      $0x00000008, SI
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VPCMPGTQ   Y0, Y1, Y2
+	VBLENDVPD  Y2, Y1, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VPCMPGTQ   Y0, Y1, Y2
+	VBLENDVPD  Y2, Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func maxUint64AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·maxUint64AVX2(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -6462,6 +7906,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS   (R11)(R13*1), Y0
@@ -6481,8 +7927,10 @@ loop:
 	ADDQ      $0x00000040, R13
 	CMPQ      R13, R14
 	JB        loop
-	CMPQ      R13, R9
-	JE        done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ     $0x00000020, R9
@@ -6521,6 +7969,29 @@ no16:
 	ADDQ      $0x00000008, R13
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VXORPS     Y4, Y0, Y2
+	VXORPS     Y4, Y1, Y3
+	VPCMPGTQ   Y2, Y3, Y2
+	VBLENDVPD  Y2, Y1, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VXORPS     Y4, Y0, Y2
+	VXORPS     Y4, Y1, Y3
+	VPCMPGTQ   Y2, Y3, Y2
+	VBLENDVPD  Y2, Y1, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -6528,7 +7999,7 @@ done:
 	RET
 
 // func fetchMaxUint64AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·fetchMaxUint64AVX2(SB), NOSPLIT, $0-32
 	MOVQ         $0x8000000000000000, AX
 	VMOVQ        AX, X4
@@ -6541,6 +8012,8 @@ TEXT ·fetchMaxUint64AVX2(SB), NOSPLIT, $0-32
 	MOVQ         AX, DI
 	ANDQ         $-64, DI
 	JZ           tail
+	CMPQ         AX, $0x00020000
+	JAE          prefetch
 
 loop:
 	VMOVUPS   (DX)(SI*1), Y0
@@ -6562,8 +8035,10 @@ loop:
 	ADDQ      $0x00000040, SI
 	CMPQ      SI, DI
 	JB        loop
-	CMPQ      SI, AX
-	JE        done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ     $0x00000020, AX
@@ -6605,12 +8080,37 @@ no16:
 	ADDQ      $0x00000008, SI
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VXORPS     Y4, Y0, Y2
+	VXORPS     Y4, Y1, Y3
+	VPCMPGTQ   Y2, Y3, Y2
+	VBLENDVPD  Y2, Y1, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VXORPS     Y4, Y0, Y2
+	VXORPS     Y4, Y1, Y3
+	VPCMPGTQ   Y2, Y3, Y2
+	VBLENDVPD  Y2, Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func minInt64AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·minInt64AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -6658,6 +8158,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS   (R11)(R13*1), Y0
@@ -6673,8 +8175,10 @@ loop:
 	ADDQ      $0x00000040, R13
 	CMPQ      R13, R14
 	JB        loop
-	CMPQ      R13, R9
-	JE        done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ     $0x00000020, R9
@@ -6707,6 +8211,25 @@ no16:
 	ADDQ      $0x00000008, R13
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VPCMPGTQ   Y1, Y0, Y2
+	VBLENDVPD  Y2, Y1, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VPCMPGTQ   Y1, Y0, Y2
+	VBLENDVPD  Y2, Y1, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -6714,7 +8237,7 @@ done:
 	RET
 
 // func fetchMinInt64AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·fetchMinInt64AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -6724,6 +8247,8 @@ TEXT ·fetchMinInt64AVX2(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-64, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS   (DX)(SI*1), Y0
@@ -6741,8 +8266,10 @@ loop:
 	ADDQ      $0x00000040, SI
 	CMPQ      SI, DI
 	JB        loop
-	CMPQ      SI, AX
-	JE        done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ     $0x00000020, AX
@@ -6778,12 +8305,33 @@ no16:
 	ADDQ      $0x00000008, SI
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VPCMPGTQ   Y1, Y0, Y2
+	VBLENDVPD  Y2, Y1, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VPCMPGTQ   Y1, Y0, Y2
+	VBLENDVPD  Y2, Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func minUint64AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·minUint64AVX2(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -6834,6 +8382,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS   (R11)(R13*1), Y0
@@ -6853,8 +8403,10 @@ loop:
 	ADDQ      $0x00000040, R13
 	CMPQ      R13, R14
 	JB        loop
-	CMPQ      R13, R9
-	JE        done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ     $0x00000020, R9
@@ -6893,6 +8445,29 @@ no16:
 	ADDQ      $0x00000008, R13
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VXORPS     Y4, Y0, Y2
+	VXORPS     Y4, Y1, Y3
+	VPCMPGTQ   Y3, Y2, Y2
+	VBLENDVPD  Y2, Y1, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VXORPS     Y4, Y0, Y2
+	VXORPS     Y4, Y1, Y3
+	VPCMPGTQ   Y3, Y2, Y2
+	VBLENDVPD  Y2, Y1, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -6900,7 +8475,7 @@ done:
 	RET
 
 // func fetchMinUint64AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·fetchMinUint64AVX2(SB), NOSPLIT, $0-32
 	MOVQ         $0x8000000000000000, AX
 	VMOVQ        AX, X4
@@ -6913,6 +8488,8 @@ TEXT ·fetchMinUint64AVX2(SB), NOSPLIT, $0-32
 	MOVQ         AX, DI
 	ANDQ         $-64, DI
 	JZ           tail
+	CMPQ         AX, $0x00020000
+	JAE          prefetch
 
 loop:
 	VMOVUPS   (DX)(SI*1), Y0
@@ -6934,8 +8511,10 @@ loop:
 	ADDQ      $0x00000040, SI
 	CMPQ      SI, DI
 	JB        loop
-	CMPQ      SI, AX
-	JE        done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ     $0x00000020, AX
@@ -6977,12 +8556,37 @@ no16:
 	ADDQ      $0x00000008, SI
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VXORPS     Y4, Y0, Y2
+	VXORPS     Y4, Y1, Y3
+	VPCMPGTQ   Y3, Y2, Y2
+	VBLENDVPD  Y2, Y1, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VXORPS     Y4, Y0, Y2
+	VXORPS     Y4, Y1, Y3
+	VPCMPGTQ   Y3, Y2, Y2
+	VBLENDVPD  Y2, Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func landUint64AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·landUint64AVX2(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -7034,6 +8638,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS  (R11)(R13*1), Y0
@@ -7055,8 +8661,10 @@ loop:
 	ADDQ     $0x00000040, R13
 	CMPQ     R13, R14
 	JB       loop
-	CMPQ     R13, R9
-	JE       done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ    $0x00000020, R9
@@ -7098,6 +8706,31 @@ no16:
 	ADDQ     $0x00000008, R13
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VPCMPEQQ   Y5, Y0, Y0
+	VANDNPS    Y4, Y0, Y0
+	VPCMPEQQ   Y5, Y1, Y1
+	VANDNPS    Y4, Y1, Y1
+	VANDPS     Y1, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VPCMPEQQ   Y5, Y0, Y0
+	VANDNPS    Y4, Y0, Y0
+	VPCMPEQQ   Y5, Y1, Y1
+	VANDNPS    Y4, Y1, Y1
+	VANDPS     Y1, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -7105,7 +8738,7 @@ done:
 	RET
 
 // func fetchLAndUint64AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·fetchLAndUint64AVX2(SB), NOSPLIT, $0-32
 	VXORPS       X5, X5, X5
 	MOVQ         $0x0000000000000001, AX
@@ -7119,6 +8752,8 @@ TEXT ·fetchLAndUint64AVX2(SB), NOSPLIT, $0-32
 	MOVQ         AX, DI
 	ANDQ         $-64, DI
 	JZ           tail
+	CMPQ         AX, $0x00020000
+	JAE          prefetch
 
 loop:
 	VMOVUPS  (DX)(SI*1), Y0
@@ -7142,8 +8777,10 @@ loop:
 	ADDQ     $0x00000040, SI
 	CMPQ     SI, DI
 	JB       loop
-	CMPQ     SI, AX
-	JE       done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ    $0x00000020, AX
@@ -7188,12 +8825,39 @@ no16:
 	ADDQ     $0x00000008, SI
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VPCMPEQQ   Y5, Y0, Y0
+	VANDNPS    Y4, Y0, Y0
+	VPCMPEQQ   Y5, Y1, Y1
+	VANDNPS    Y4, Y1, Y1
+	VANDPS     Y1, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VPCMPEQQ   Y5, Y0, Y0
+	VANDNPS    Y4, Y0, Y0
+	VPCMPEQQ   Y5, Y1, Y1
+	VANDNPS    Y4, Y1, Y1
+	VANDPS     Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func lorUint64AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·lorUint64AVX2(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -7245,6 +8909,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS  (R11)(R13*1), Y0
@@ -7266,8 +8932,10 @@ loop:
 	ADDQ     $0x00000040, R13
 	CMPQ     R13, R14
 	JB       loop
-	CMPQ     R13, R9
-	JE       done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ    $0x00000020, R9
@@ -7309,6 +8977,31 @@ no16:
 	ADDQ     $0x00000008, R13
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VPCMPEQQ   Y5, Y0, Y0
+	VANDNPS    Y4, Y0, Y0
+	VPCMPEQQ   Y5, Y1, Y1
+	VANDNPS    Y4, Y1, Y1
+	VORPS      Y1, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VPCMPEQQ   Y5, Y0, Y0
+	VANDNPS    Y4, Y0, Y0
+	VPCMPEQQ   Y5, Y1, Y1
+	VANDNPS    Y4, Y1, Y1
+	VORPS      Y1, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -7316,7 +9009,7 @@ done:
 	RET
 
 // func fetchLOrUint64AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·fetchLOrUint64AVX2(SB), NOSPLIT, $0-32
 	VXORPS       X5, X5, X5
 	MOVQ         $0x0000000000000001, AX
@@ -7330,6 +9023,8 @@ TEXT ·fetchLOrUint64AVX2(SB), NOSPLIT, $0-32
 	MOVQ         AX, DI
 	ANDQ         $-64, DI
 	JZ           tail
+	CMPQ         AX, $0x00020000
+	JAE          prefetch
 
 loop:
 	VMOVUPS  (DX)(SI*1), Y0
@@ -7353,8 +9048,10 @@ loop:
 	ADDQ     $0x00000040, SI
 	CMPQ     SI, DI
 	JB       loop
-	CMPQ     SI, AX
-	JE       done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ    $0x00000020, AX
@@ -7399,12 +9096,39 @@ no16:
 	ADDQ     $0x00000008, SI
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VPCMPEQQ   Y5, Y0, Y0
+	VANDNPS    Y4, Y0, Y0
+	VPCMPEQQ   Y5, Y1, Y1
+	VANDNPS    Y4, Y1, Y1
+	VORPS      Y1, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VPCMPEQQ   Y5, Y0, Y0
+	VANDNPS    Y4, Y0, Y0
+	VPCMPEQQ   Y5, Y1, Y1
+	VANDNPS    Y4, Y1, Y1
+	VORPS      Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func lxorUint64AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·lxorUint64AVX2(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -7456,6 +9180,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS  (R11)(R13*1), Y0
@@ -7477,8 +9203,10 @@ loop:
 	ADDQ     $0x00000040, R13
 	CMPQ     R13, R14
 	JB       loop
-	CMPQ     R13, R9
-	JE       done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ    $0x00000020, R9
@@ -7520,6 +9248,31 @@ no16:
 	ADDQ     $0x00000008, R13
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VPCMPEQQ   Y5, Y0, Y0
+	VANDNPS    Y4, Y0, Y0
+	VPCMPEQQ   Y5, Y1, Y1
+	VANDNPS    Y4, Y1, Y1
+	VXORPS     Y1, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VPCMPEQQ   Y5, Y0, Y0
+	VANDNPS    Y4, Y0, Y0
+	VPCMPEQQ   Y5, Y1, Y1
+	VANDNPS    Y4, Y1, Y1
+	VXORPS     Y1, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -7527,7 +9280,7 @@ done:
 	RET
 
 // func fetchLXorUint64AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·fetchLXorUint64AVX2(SB), NOSPLIT, $0-32
 	VXORPS       X5, X5, X5
 	MOVQ         $0x0000000000000001, AX
@@ -7541,6 +9294,8 @@ TEXT ·fetchLXorUint64AVX2(SB), NOSPLIT, $0-32
 	MOVQ         AX, DI
 	ANDQ         $-64, DI
 	JZ           tail
+	CMPQ         AX, $0x00020000
+	JAE          prefetch
 
 loop:
 	VMOVUPS  (DX)(SI*1), Y0
@@ -7564,8 +9319,10 @@ loop:
 	ADDQ     $0x00000040, SI
 	CMPQ     SI, DI
 	JB       loop
-	CMPQ     SI, AX
-	JE       done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ    $0x00000020, AX
@@ -7610,12 +9367,39 @@ no16:
 	ADDQ     $0x00000008, SI
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VPCMPEQQ   Y5, Y0, Y0
+	VANDNPS    Y4, Y0, Y0
+	VPCMPEQQ   Y5, Y1, Y1
+	VANDNPS    Y4, Y1, Y1
+	VXORPS     Y1, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VPCMPEQQ   Y5, Y0, Y0
+	VANDNPS    Y4, Y0, Y0
+	VPCMPEQQ   Y5, Y1, Y1
+	VANDNPS    Y4, Y1, Y1
+	VXORPS     Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func bandUint8AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·bandUint8AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -7663,6 +9447,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -7676,8 +9462,10 @@ loop:
 	ADDQ    $0x00000040, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, R9
@@ -7734,6 +9522,23 @@ no2:
 	ADDQ         $0x00000001, R13
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VANDPS     Y1, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VANDPS     Y1, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -7741,7 +9546,7 @@ done:
 	RET
 
 // func fetchBAndUint8AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·fetchBAndUint8AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -7751,6 +9556,8 @@ TEXT ·fetchBAndUint8AVX2(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-64, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -7766,8 +9573,10 @@ loop:
 	ADDQ    $0x00000040, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, AX
@@ -7830,12 +9639,31 @@ no2:
 	ADDQ         $0x00000001, SI
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VANDPS     Y1, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VANDPS     Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func borUint8AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·borUint8AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -7883,6 +9711,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -7896,8 +9726,10 @@ loop:
 	ADDQ    $0x00000040, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, R9
@@ -7954,6 +9786,23 @@ no2:
 	ADDQ         $0x00000001, R13
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VORPS      Y1, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VORPS      Y1, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -7961,7 +9810,7 @@ done:
 	RET
 
 // func fetchBOrUint8AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·fetchBOrUint8AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -7971,6 +9820,8 @@ TEXT ·fetchBOrUint8AVX2(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-64, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -7986,8 +9837,10 @@ loop:
 	ADDQ    $0x00000040, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, AX
@@ -8050,12 +9903,31 @@ no2:
 	ADDQ         $0x00000001, SI
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VORPS      Y1, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VORPS      Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func bxorUint8AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·bxorUint8AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -8103,6 +9975,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -8116,8 +9990,10 @@ loop:
 	ADDQ    $0x00000040, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, R9
@@ -8174,6 +10050,23 @@ no2:
 	ADDQ         $0x00000001, R13
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VXORPS     Y1, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VXORPS     Y1, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -8181,7 +10074,7 @@ done:
 	RET
 
 // func fetchBXorUint8AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·fetchBXorUint8AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -8191,6 +10084,8 @@ TEXT ·fetchBXorUint8AVX2(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-64, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -8206,8 +10101,10 @@ loop:
 	ADDQ    $0x00000040, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, AX
@@ -8270,12 +10167,31 @@ no2:
 	ADDQ         $0x00000001, SI
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VXORPS     Y1, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VXORPS     Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func sumFloat32AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·sumFloat32AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -8323,6 +10239,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -8336,8 +10254,10 @@ loop:
 	ADDQ    $0x00000040, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, R9
@@ -8376,6 +10296,23 @@ no8:
 	ADDQ   $0x00000004, R13
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VADDPS     Y1, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VADDPS     Y1, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -8383,7 +10320,7 @@ done:
 	RET
 
 // func fetchSumFloat32AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·fetchSumFloat32AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -8393,6 +10330,8 @@ TEXT ·fetchSumFloat32AVX2(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-64, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -8408,8 +10347,10 @@ loop:
 	ADDQ    $0x00000040, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, AX
@@ -8452,12 +10393,31 @@ no8:
 	ADDQ   $0x00000004, SI
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VADDPS     Y1, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VADDPS     Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func prodFloat32AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·prodFloat32AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -8505,6 +10465,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -8518,8 +10480,10 @@ loop:
 	ADDQ    $0x00000040, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, R9
@@ -8558,6 +10522,23 @@ no8:
 	ADDQ   $0x00000004, R13
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VMULPS     Y1, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VMULPS     Y1, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -8565,7 +10546,7 @@ done:
 	RET
 
 // func fetchProdFloat32AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·fetchProdFloat32AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -8575,6 +10556,8 @@ TEXT ·fetchProdFloat32AVX2(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-64, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -8590,8 +10573,10 @@ loop:
 	ADDQ    $0x00000040, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, AX
@@ -8634,12 +10619,31 @@ no8:
 	ADDQ   $0x00000004, SI
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VMULPS     Y1, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VMULPS     Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func maxFloat32AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·maxFloat32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -8690,6 +10694,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -8713,8 +10719,10 @@ loop:
 	ADDQ    $0x00000040, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, R9
@@ -8773,6 +10781,33 @@ no8:
 	ADDQ   $0x00000004, R13
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VMAXPS     Y0, Y1, Y2
+	VMAXPS     Y1, Y0, Y0
+	VANDPS     Y2, Y0, Y1
+	VORPS      Y2, Y0, Y0
+	VORPS      Y4, Y1, Y1
+	VANDPS     Y1, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VMAXPS     Y0, Y1, Y2
+	VMAXPS     Y1, Y0, Y0
+	VANDPS     Y2, Y0, Y1
+	VORPS      Y2, Y0, Y0
+	VORPS      Y4, Y1, Y1
+	VANDPS     Y1, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -8780,7 +10815,7 @@ done:
 	RET
 
 // func fetchMaxFloat32AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·fetchMaxFloat32AVX2(SB), NOSPLIT, $0-32
 	MOVQ         $0x7fffffff7fffffff, AX
 	VMOVQ        AX, X4
@@ -8793,6 +10828,8 @@ TEXT ·fetchMaxFloat32AVX2(SB), NOSPLIT, $0-32
 	MOVQ         AX, DI
 	ANDQ         $-64, DI
 	JZ           tail
+	CMPQ         AX, $0x00020000
+	JAE          prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -8818,8 +10855,10 @@ loop:
 	ADDQ    $0x00000040, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, AX
@@ -8882,12 +10921,41 @@ no8:
 	ADDQ   $0x00000004, SI
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VMAXPS     Y0, Y1, Y2
+	VMAXPS     Y1, Y0, Y0
+	VANDPS     Y2, Y0, Y1
+	VORPS      Y2, Y0, Y0
+	VORPS      Y4, Y1, Y1
+	VANDPS     Y1, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VMAXPS     Y0, Y1, Y2
+	VMAXPS     Y1, Y0, Y0
+	VANDPS     Y2, Y0, Y1
+	VORPS      Y2, Y0, Y0
+	VORPS      Y4, Y1, Y1
+	VANDPS     Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func minFloat32AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·minFloat32AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -8935,6 +11003,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -8952,8 +11022,10 @@ loop:
 	ADDQ    $0x00000040, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, R9
@@ -9000,6 +11072,27 @@ no8:
 	ADDQ   $0x00000004, R13
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VMINPS     Y0, Y1, Y2
+	VMINPS     Y1, Y0, Y0
+	VORPS      Y2, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VMINPS     Y0, Y1, Y2
+	VMINPS     Y1, Y0, Y0
+	VORPS      Y2, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -9007,7 +11100,7 @@ done:
 	RET
 
 // func fetchMinFloat32AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·fetchMinFloat32AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -9017,6 +11110,8 @@ TEXT ·fetchMinFloat32AVX2(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-64, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -9036,8 +11131,10 @@ loop:
 	ADDQ    $0x00000040, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, AX
@@ -9088,12 +11185,35 @@ no8:
 	ADDQ   $0x00000004, SI
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VMINPS     Y0, Y1, Y2
+	VMINPS     Y1, Y0, Y0
+	VORPS      Y2, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VMINPS     Y0, Y1, Y2
+	VMINPS     Y1, Y0, Y0
+	VORPS      Y2, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func sumFloat64AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·sumFloat64AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -9141,6 +11261,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -9154,8 +11276,10 @@ loop:
 	ADDQ    $0x00000040, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, R9
@@ -9185,6 +11309,23 @@ no16:
 	ADDQ   $0x00000008, R13
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VADDPD     Y1, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VADDPD     Y1, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -9192,7 +11333,7 @@ done:
 	RET
 
 // func fetchSumFloat64AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·fetchSumFloat64AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -9202,6 +11343,8 @@ TEXT ·fetchSumFloat64AVX2(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-64, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -9217,8 +11360,10 @@ loop:
 	ADDQ    $0x00000040, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, AX
@@ -9251,12 +11396,31 @@ no16:
 	ADDQ   $0x00000008, SI
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VADDPD     Y1, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VADDPD     Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func prodFloat64AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·prodFloat64AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -9304,6 +11468,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -9317,8 +11483,10 @@ loop:
 	ADDQ    $0x00000040, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, R9
@@ -9348,6 +11516,23 @@ no16:
 	ADDQ   $0x00000008, R13
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VMULPD     Y1, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VMULPD     Y1, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -9355,7 +11540,7 @@ done:
 	RET
 
 // func fetchProdFloat64AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·fetchProdFloat64AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -9365,6 +11550,8 @@ TEXT ·fetchProdFloat64AVX2(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-64, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -9380,8 +11567,10 @@ loop:
 	ADDQ    $0x00000040, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, AX
@@ -9414,12 +11603,31 @@ no16:
 	ADDQ   $0x00000008, SI
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VMULPD     Y1, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VMULPD     Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func maxFloat64AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·maxFloat64AVX2(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -9470,6 +11678,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -9493,8 +11703,10 @@ loop:
 	ADDQ    $0x00000040, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, R9
@@ -9539,6 +11751,33 @@ no16:
 	ADDQ   $0x00000008, R13
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VMAXPD     Y0, Y1, Y2
+	VMAXPD     Y1, Y0, Y0
+	VANDPS     Y2, Y0, Y1
+	VORPS      Y2, Y0, Y0
+	VORPS      Y4, Y1, Y1
+	VANDPS     Y1, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VMAXPD     Y0, Y1, Y2
+	VMAXPD     Y1, Y0, Y0
+	VANDPS     Y2, Y0, Y1
+	VORPS      Y2, Y0, Y0
+	VORPS      Y4, Y1, Y1
+	VANDPS     Y1, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -9546,7 +11785,7 @@ done:
 	RET
 
 // func fetchMaxFloat64AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·fetchMaxFloat64AVX2(SB), NOSPLIT, $0-32
 	MOVQ         $0x7fffffffffffffff, AX
 	VMOVQ        AX, X4
@@ -9559,6 +11798,8 @@ TEXT ·fetchMaxFloat64AVX2(SB), NOSPLIT, $0-32
 	MOVQ         AX, DI
 	ANDQ         $-64, DI
 	JZ           tail
+	CMPQ         AX, $0x00020000
+	JAE          prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -9584,8 +11825,10 @@ loop:
 	ADDQ    $0x00000040, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, AX
@@ -9633,12 +11876,41 @@ no16:
 	ADDQ   $0x00000008, SI
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VMAXPD     Y0, Y1, Y2
+	VMAXPD     Y1, Y0, Y0
+	VANDPS     Y2, Y0, Y1
+	VORPS      Y2, Y0, Y0
+	VORPS      Y4, Y1, Y1
+	VANDPS     Y1, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VMAXPD     Y0, Y1, Y2
+	VMAXPD     Y1, Y0, Y0
+	VANDPS     Y2, Y0, Y1
+	VORPS      Y2, Y0, Y0
+	VORPS      Y4, Y1, Y1
+	VANDPS     Y1, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
 
 // func minFloat64AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·minFloat64AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -9686,6 +11958,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-64, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -9703,8 +11977,10 @@ loop:
 	ADDQ    $0x00000040, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, R9
@@ -9740,6 +12016,27 @@ no16:
 	ADDQ   $0x00000008, R13
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Y0
+	VMOVUPS    (R12)(R13*1), Y1
+	VMINPD     Y0, Y1, Y2
+	VMINPD     Y1, Y0, Y0
+	VORPS      Y2, Y0, Y0
+	VMOVUPS    Y0, (R11)(R13*1)
+	VMOVUPS    32(R11)(R13*1), Y0
+	VMOVUPS    32(R12)(R13*1), Y1
+	VMINPD     Y0, Y1, Y2
+	VMINPD     Y1, Y0, Y0
+	VORPS      Y2, Y0, Y0
+	VMOVUPS    Y0, 32(R11)(R13*1)
+	ADDQ       $0x00000040, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
@@ -9747,7 +12044,7 @@ done:
 	RET
 
 // func fetchMinFloat64AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·fetchMinFloat64AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -9757,6 +12054,8 @@ TEXT ·fetchMinFloat64AVX2(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-64, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -9776,8 +12075,10 @@ loop:
 	ADDQ    $0x00000040, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000020, AX
@@ -9816,6 +12117,29 @@ no16:
 	ADDQ   $0x00000008, SI
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Y0
+	VMOVUPS    (BX)(SI*1), Y1
+	VMOVUPS    Y0, (CX)(SI*1)
+	VMINPD     Y0, Y1, Y2
+	VMINPD     Y1, Y0, Y0
+	VORPS      Y2, Y0, Y0
+	VMOVUPS    Y0, (DX)(SI*1)
+	VMOVUPS    32(DX)(SI*1), Y0
+	VMOVUPS    32(BX)(SI*1), Y1
+	VMOVUPS    Y0, 32(CX)(SI*1)
+	VMINPD     Y0, Y1, Y2
+	VMINPD     Y1, Y0, Y0
+	VORPS      Y2, Y0, Y0
+	VMOVUPS    Y0, 32(DX)(SI*1)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	VZEROUPPER
 	RET
@@ -10094,7 +12418,7 @@ last:
 	RET
 
 // func sumUint8AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, AVX512BW, AVX512F
+// Requires: AVX, AVX2, AVX512BW, AVX512F, MMX+
 TEXT ·sumUint8AVX512(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -10142,6 +12466,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -10155,8 +12481,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -10222,13 +12550,31 @@ no2:
 	ADDQ         $0x00000001, R13
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VPADDB     Z17, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VPADDB     Z17, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchSumUint8AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, AVX512BW, AVX512F
+// Requires: AVX, AVX2, AVX512BW, AVX512F, MMX+
 TEXT ·fetchSumUint8AVX512(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -10238,6 +12584,8 @@ TEXT ·fetchSumUint8AVX512(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-128, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -10253,8 +12601,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -10327,11 +12677,31 @@ no2:
 	ADDQ         $0x00000001, SI
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VPADDB     Z17, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VPADDB     Z17, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func prodUint8AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F
+// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, MMX+
 TEXT ·prodUint8AVX512(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -10382,6 +12752,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -10405,8 +12777,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -10507,13 +12881,41 @@ no2:
 	ADDQ         $0x00000001, R13
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VPMULLW    Z17, Z16, Z18
+	VANDPS     Z20, Z18, Z18
+	VPSRLW     $0x08, Z16, Z16
+	VANDNPS    Z17, Z20, Z17
+	VPMULLW    Z17, Z16, Z16
+	VORPS      Z18, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VPMULLW    Z17, Z16, Z18
+	VANDPS     Z20, Z18, Z18
+	VPSRLW     $0x08, Z16, Z16
+	VANDNPS    Z17, Z20, Z17
+	VPMULLW    Z17, Z16, Z16
+	VORPS      Z18, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchProdUint8AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F
+// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, MMX+
 TEXT ·fetchProdUint8AVX512(SB), NOSPLIT, $0-32
 	MOVQ         $0x00ff00ff00ff00ff, AX
 	VMOVQ        AX, X20
@@ -10526,6 +12928,8 @@ TEXT ·fetchProdUint8AVX512(SB), NOSPLIT, $0-32
 	MOVQ         AX, DI
 	ANDQ         $-128, DI
 	JZ           tail
+	CMPQ         AX, $0x00020000
+	JAE          prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -10551,8 +12955,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -10660,11 +13066,41 @@ no2:
 	ADDQ         $0x00000001, SI
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VPMULLW    Z17, Z16, Z18
+	VANDPS     Z20, Z18, Z18
+	VPSRLW     $0x08, Z16, Z16
+	VANDNPS    Z17, Z20, Z17
+	VPMULLW    Z17, Z16, Z16
+	VORPS      Z18, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VPMULLW    Z17, Z16, Z18
+	VANDPS     Z20, Z18, Z18
+	VPSRLW     $0x08, Z16, Z16
+	VANDNPS    Z17, Z20, Z17
+	VPMULLW    Z17, Z16, Z16
+	VORPS      Z18, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func maxInt8AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, AVX512BW, AVX512F
+// Requires: AVX, AVX2, AVX512BW, AVX512F, MMX+
 TEXT ·maxInt8AVX512(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -10712,6 +13148,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -10725,8 +13163,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -10792,13 +13232,31 @@ no2:
 	ADDQ         $0x00000001, R13
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VPMAXSB    Z17, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VPMAXSB    Z17, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchMaxInt8AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, AVX512BW, AVX512F
+// Requires: AVX, AVX2, AVX512BW, AVX512F, MMX+
 TEXT ·fetchMaxInt8AVX512(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -10808,6 +13266,8 @@ TEXT ·fetchMaxInt8AVX512(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-128, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -10823,8 +13283,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -10897,11 +13359,31 @@ no2:
 	ADDQ         $0x00000001, SI
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VPMAXSB    Z17, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VPMAXSB    Z17, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func maxUint8AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, AVX512BW, AVX512F
+// Requires: AVX, AVX2, AVX512BW, AVX512F, MMX+
 TEXT ·maxUint8AVX512(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -10949,6 +13431,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -10962,8 +13446,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -11029,13 +13515,31 @@ no2:
 	ADDQ         $0x00000001, R13
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VPMAXUB    Z17, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VPMAXUB    Z17, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchMaxUint8AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, AVX512BW, AVX512F
+// Requires: AVX, AVX2, AVX512BW, AVX512F, MMX+
 TEXT ·fetchMaxUint8AVX512(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -11045,6 +13549,8 @@ TEXT ·fetchMaxUint8AVX512(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-128, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -11060,8 +13566,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -11134,11 +13642,31 @@ no2:
 	ADDQ         $0x00000001, SI
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VPMAXUB    Z17, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VPMAXUB    Z17, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func minInt8AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, AVX512BW, AVX512F
+// Requires: AVX, AVX2, AVX512BW, AVX512F, MMX+
 TEXT ·minInt8AVX512(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -11186,6 +13714,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -11199,8 +13729,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -11266,13 +13798,31 @@ no2:
 	ADDQ         $0x00000001, R13
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VPMINSB    Z17, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VPMINSB    Z17, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchMinInt8AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, AVX512BW, AVX512F
+// Requires: AVX, AVX2, AVX512BW, AVX512F, MMX+
 TEXT ·fetchMinInt8AVX512(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -11282,6 +13832,8 @@ TEXT ·fetchMinInt8AVX512(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-128, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -11297,8 +13849,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -11371,11 +13925,31 @@ no2:
 	ADDQ         $0x00000001, SI
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VPMINSB    Z17, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VPMINSB    Z17, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func minUint8AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, AVX512BW, AVX512F
+// Requires: AVX, AVX2, AVX512BW, AVX512F, MMX+
 TEXT ·minUint8AVX512(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -11423,6 +13997,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -11436,8 +14012,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -11503,13 +14081,31 @@ no2:
 	ADDQ         $0x00000001, R13
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VPMINUB    Z17, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VPMINUB    Z17, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchMinUint8AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, AVX512BW, AVX512F
+// Requires: AVX, AVX2, AVX512BW, AVX512F, MMX+
 TEXT ·fetchMinUint8AVX512(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -11519,6 +14115,8 @@ TEXT ·fetchMinUint8AVX512(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-128, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -11534,8 +14132,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -11608,11 +14208,31 @@ no2:
 	ADDQ         $0x00000001, SI
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VPMINUB    Z17, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VPMINUB    Z17, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func landUint8AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F
+// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, MMX+
 TEXT ·landUint8AVX512(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -11664,6 +14284,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -11681,8 +14303,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -11762,13 +14386,35 @@ no2:
 	ADDQ         $0x00000001, R13
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VPMINUB    Z20, Z16, Z16
+	VPMINUB    Z20, Z17, Z17
+	VANDPS     Z17, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VPMINUB    Z20, Z16, Z16
+	VPMINUB    Z20, Z17, Z17
+	VANDPS     Z17, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchLAndUint8AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F
+// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, MMX+
 TEXT ·fetchLAndUint8AVX512(SB), NOSPLIT, $0-32
 	VXORPS       X21, X21, X21
 	MOVQ         $0x0101010101010101, AX
@@ -11782,6 +14428,8 @@ TEXT ·fetchLAndUint8AVX512(SB), NOSPLIT, $0-32
 	MOVQ         AX, DI
 	ANDQ         $-128, DI
 	JZ           tail
+	CMPQ         AX, $0x00020000
+	JAE          prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -11801,8 +14449,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -11889,11 +14539,35 @@ no2:
 	ADDQ         $0x00000001, SI
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VPMINUB    Z20, Z16, Z16
+	VPMINUB    Z20, Z17, Z17
+	VANDPS     Z17, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VPMINUB    Z20, Z16, Z16
+	VPMINUB    Z20, Z17, Z17
+	VANDPS     Z17, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func lorUint8AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F
+// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, MMX+
 TEXT ·lorUint8AVX512(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -11945,6 +14619,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -11962,8 +14638,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -12043,13 +14721,35 @@ no2:
 	ADDQ         $0x00000001, R13
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VPMINUB    Z20, Z16, Z16
+	VPMINUB    Z20, Z17, Z17
+	VORPS      Z17, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VPMINUB    Z20, Z16, Z16
+	VPMINUB    Z20, Z17, Z17
+	VORPS      Z17, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchLOrUint8AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F
+// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, MMX+
 TEXT ·fetchLOrUint8AVX512(SB), NOSPLIT, $0-32
 	VXORPS       X21, X21, X21
 	MOVQ         $0x0101010101010101, AX
@@ -12063,6 +14763,8 @@ TEXT ·fetchLOrUint8AVX512(SB), NOSPLIT, $0-32
 	MOVQ         AX, DI
 	ANDQ         $-128, DI
 	JZ           tail
+	CMPQ         AX, $0x00020000
+	JAE          prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -12082,8 +14784,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -12170,11 +14874,35 @@ no2:
 	ADDQ         $0x00000001, SI
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VPMINUB    Z20, Z16, Z16
+	VPMINUB    Z20, Z17, Z17
+	VORPS      Z17, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VPMINUB    Z20, Z16, Z16
+	VPMINUB    Z20, Z17, Z17
+	VORPS      Z17, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func lxorUint8AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F
+// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, MMX+
 TEXT ·lxorUint8AVX512(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -12226,6 +14954,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -12243,8 +14973,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -12324,13 +15056,35 @@ no2:
 	ADDQ         $0x00000001, R13
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VPMINUB    Z20, Z16, Z16
+	VPMINUB    Z20, Z17, Z17
+	VXORPS     Z17, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VPMINUB    Z20, Z16, Z16
+	VPMINUB    Z20, Z17, Z17
+	VXORPS     Z17, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchLXorUint8AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F
+// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, MMX+
 TEXT ·fetchLXorUint8AVX512(SB), NOSPLIT, $0-32
 	VXORPS       X21, X21, X21
 	MOVQ         $0x0101010101010101, AX
@@ -12344,6 +15098,8 @@ TEXT ·fetchLXorUint8AVX512(SB), NOSPLIT, $0-32
 	MOVQ         AX, DI
 	ANDQ         $-128, DI
 	JZ           tail
+	CMPQ         AX, $0x00020000
+	JAE          prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -12363,8 +15119,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -12451,11 +15209,35 @@ no2:
 	ADDQ         $0x00000001, SI
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VPMINUB    Z20, Z16, Z16
+	VPMINUB    Z20, Z17, Z17
+	VXORPS     Z17, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VPMINUB    Z20, Z16, Z16
+	VPMINUB    Z20, Z17, Z17
+	VXORPS     Z17, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func sumUint16AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, AVX512BW, AVX512F
+// Requires: AVX, AVX2, AVX512BW, AVX512F, MMX+
 TEXT ·sumUint16AVX512(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -12503,6 +15285,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -12516,8 +15300,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -12574,13 +15360,31 @@ no4:
 	ADDQ         $0x00000002, R13
 
 no2:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VPADDW     Z17, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VPADDW     Z17, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchSumUint16AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, AVX512BW, AVX512F
+// Requires: AVX, AVX2, AVX512BW, AVX512F, MMX+
 TEXT ·fetchSumUint16AVX512(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -12590,6 +15394,8 @@ TEXT ·fetchSumUint16AVX512(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-128, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -12605,8 +15411,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -12669,11 +15477,31 @@ no4:
 	ADDQ         $0x00000002, SI
 
 no2:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VPADDW     Z17, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VPADDW     Z17, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func prodUint16AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, AVX512BW, AVX512F
+// Requires: AVX, AVX2, AVX512BW, AVX512F, MMX+
 TEXT ·prodUint16AVX512(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -12721,6 +15549,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -12734,8 +15564,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -12792,13 +15624,31 @@ no4:
 	ADDQ         $0x00000002, R13
 
 no2:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VPMULLW    Z17, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VPMULLW    Z17, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchProdUint16AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, AVX512BW, AVX512F
+// Requires: AVX, AVX2, AVX512BW, AVX512F, MMX+
 TEXT ·fetchProdUint16AVX512(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -12808,6 +15658,8 @@ TEXT ·fetchProdUint16AVX512(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-128, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -12823,8 +15675,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -12887,11 +15741,31 @@ no4:
 	ADDQ         $0x00000002, SI
 
 no2:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VPMULLW    Z17, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VPMULLW    Z17, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func maxInt16AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, AVX512BW, AVX512F
+// Requires: AVX, AVX2, AVX512BW, AVX512F, MMX+
 TEXT ·maxInt16AVX512(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -12939,6 +15813,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -12952,8 +15828,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -13010,13 +15888,31 @@ no4:
 	ADDQ         $0x00000002, R13
 
 no2:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VPMAXSW    Z17, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VPMAXSW    Z17, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchMaxInt16AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, AVX512BW, AVX512F
+// Requires: AVX, AVX2, AVX512BW, AVX512F, MMX+
 TEXT ·fetchMaxInt16AVX512(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -13026,6 +15922,8 @@ TEXT ·fetchMaxInt16AVX512(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-128, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -13041,8 +15939,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -13105,11 +16005,31 @@ no4:
 	ADDQ         $0x00000002, SI
 
 no2:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VPMAXSW    Z17, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VPMAXSW    Z17, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func maxUint16AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, AVX512BW, AVX512F
+// Requires: AVX, AVX2, AVX512BW, AVX512F, MMX+
 TEXT ·maxUint16AVX512(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -13157,6 +16077,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -13170,8 +16092,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -13228,13 +16152,31 @@ no4:
 	ADDQ         $0x00000002, R13
 
 no2:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VPMAXUW    Z17, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VPMAXUW    Z17, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchMaxUint16AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, AVX512BW, AVX512F
+// Requires: AVX, AVX2, AVX512BW, AVX512F, MMX+
 TEXT ·fetchMaxUint16AVX512(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -13244,6 +16186,8 @@ TEXT ·fetchMaxUint16AVX512(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-128, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -13259,8 +16203,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -13323,11 +16269,31 @@ no4:
 	ADDQ         $0x00000002, SI
 
 no2:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VPMAXUW    Z17, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VPMAXUW    Z17, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func minInt16AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, AVX512BW, AVX512F
+// Requires: AVX, AVX2, AVX512BW, AVX512F, MMX+
 TEXT ·minInt16AVX512(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -13375,6 +16341,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -13388,8 +16356,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -13446,13 +16416,31 @@ no4:
 	ADDQ         $0x00000002, R13
 
 no2:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VPMINSW    Z17, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VPMINSW    Z17, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchMinInt16AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, AVX512BW, AVX512F
+// Requires: AVX, AVX2, AVX512BW, AVX512F, MMX+
 TEXT ·fetchMinInt16AVX512(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -13462,6 +16450,8 @@ TEXT ·fetchMinInt16AVX512(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-128, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -13477,8 +16467,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -13541,11 +16533,31 @@ no4:
 	ADDQ         $0x00000002, SI
 
 no2:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VPMINSW    Z17, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VPMINSW    Z17, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func minUint16AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, AVX512BW, AVX512F
+// Requires: AVX, AVX2, AVX512BW, AVX512F, MMX+
 TEXT ·minUint16AVX512(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -13593,6 +16605,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -13606,8 +16620,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -13664,13 +16680,31 @@ no4:
 	ADDQ         $0x00000002, R13
 
 no2:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VPMINUW    Z17, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VPMINUW    Z17, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchMinUint16AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, AVX512BW, AVX512F
+// Requires: AVX, AVX2, AVX512BW, AVX512F, MMX+
 TEXT ·fetchMinUint16AVX512(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -13680,6 +16714,8 @@ TEXT ·fetchMinUint16AVX512(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-128, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -13695,8 +16731,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -13759,11 +16797,31 @@ no4:
 	ADDQ         $0x00000002, SI
 
 no2:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VPMINUW    Z17, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VPMINUW    Z17, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func landUint16AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F
+// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, MMX+
 TEXT ·landUint16AVX512(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -13815,6 +16873,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -13832,8 +16892,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -13902,13 +16964,35 @@ no4:
 	ADDQ         $0x00000002, R13
 
 no2:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VPMINUW    Z20, Z16, Z16
+	VPMINUW    Z20, Z17, Z17
+	VANDPS     Z17, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VPMINUW    Z20, Z16, Z16
+	VPMINUW    Z20, Z17, Z17
+	VANDPS     Z17, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchLAndUint16AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F
+// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, MMX+
 TEXT ·fetchLAndUint16AVX512(SB), NOSPLIT, $0-32
 	VXORPS       X21, X21, X21
 	MOVQ         $0x0001000100010001, AX
@@ -13922,6 +17006,8 @@ TEXT ·fetchLAndUint16AVX512(SB), NOSPLIT, $0-32
 	MOVQ         AX, DI
 	ANDQ         $-128, DI
 	JZ           tail
+	CMPQ         AX, $0x00020000
+	JAE          prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -13941,8 +17027,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -14017,11 +17105,35 @@ no4:
 	ADDQ         $0x00000002, SI
 
 no2:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VPMINUW    Z20, Z16, Z16
+	VPMINUW    Z20, Z17, Z17
+	VANDPS     Z17, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VPMINUW    Z20, Z16, Z16
+	VPMINUW    Z20, Z17, Z17
+	VANDPS     Z17, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func lorUint16AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F
+// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, MMX+
 TEXT ·lorUint16AVX512(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -14073,6 +17185,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -14090,8 +17204,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -14160,13 +17276,35 @@ no4:
 	ADDQ         $0x00000002, R13
 
 no2:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VPMINUW    Z20, Z16, Z16
+	VPMINUW    Z20, Z17, Z17
+	VORPS      Z17, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VPMINUW    Z20, Z16, Z16
+	VPMINUW    Z20, Z17, Z17
+	VORPS      Z17, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchLOrUint16AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F
+// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, MMX+
 TEXT ·fetchLOrUint16AVX512(SB), NOSPLIT, $0-32
 	VXORPS       X21, X21, X21
 	MOVQ         $0x0001000100010001, AX
@@ -14180,6 +17318,8 @@ TEXT ·fetchLOrUint16AVX512(SB), NOSPLIT, $0-32
 	MOVQ         AX, DI
 	ANDQ         $-128, DI
 	JZ           tail
+	CMPQ         AX, $0x00020000
+	JAE          prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -14199,8 +17339,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -14275,11 +17417,35 @@ no4:
 	ADDQ         $0x00000002, SI
 
 no2:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VPMINUW    Z20, Z16, Z16
+	VPMINUW    Z20, Z17, Z17
+	VORPS      Z17, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VPMINUW    Z20, Z16, Z16
+	VPMINUW    Z20, Z17, Z17
+	VORPS      Z17, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func lxorUint16AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F
+// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, MMX+
 TEXT ·lxorUint16AVX512(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -14331,6 +17497,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -14348,8 +17516,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -14418,13 +17588,35 @@ no4:
 	ADDQ         $0x00000002, R13
 
 no2:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VPMINUW    Z20, Z16, Z16
+	VPMINUW    Z20, Z17, Z17
+	VXORPS     Z17, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VPMINUW    Z20, Z16, Z16
+	VPMINUW    Z20, Z17, Z17
+	VXORPS     Z17, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchLXorUint16AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F
+// Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, MMX+
 TEXT ·fetchLXorUint16AVX512(SB), NOSPLIT, $0-32
 	VXORPS       X21, X21, X21
 	MOVQ         $0x0001000100010001, AX
@@ -14438,6 +17630,8 @@ TEXT ·fetchLXorUint16AVX512(SB), NOSPLIT, $0-32
 	MOVQ         AX, DI
 	ANDQ         $-128, DI
 	JZ           tail
+	CMPQ         AX, $0x00020000
+	JAE          prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -14457,8 +17651,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -14533,11 +17729,35 @@ no4:
 	ADDQ         $0x00000002, SI
 
 no2:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VPMINUW    Z20, Z16, Z16
+	VPMINUW    Z20, Z17, Z17
+	VXORPS     Z17, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VPMINUW    Z20, Z16, Z16
+	VPMINUW    Z20, Z17, Z17
+	VXORPS     Z17, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func sumUint32AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, AVX512F
+// Requires: AVX, AVX2, AVX512F, MMX+
 TEXT ·sumUint32AVX512(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -14585,6 +17805,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -14598,8 +17820,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -14647,13 +17871,31 @@ no8:
 	ADDQ   $0x00000004, R13
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VPADDD     Z17, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VPADDD     Z17, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchSumUint32AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, AVX512F
+// Requires: AVX, AVX2, AVX512F, MMX+
 TEXT ·fetchSumUint32AVX512(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -14663,6 +17905,8 @@ TEXT ·fetchSumUint32AVX512(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-128, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -14678,8 +17922,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -14732,11 +17978,31 @@ no8:
 	ADDQ   $0x00000004, SI
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VPADDD     Z17, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VPADDD     Z17, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func prodUint32AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, AVX512F
+// Requires: AVX, AVX2, AVX512F, MMX+
 TEXT ·prodUint32AVX512(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -14784,6 +18050,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -14797,8 +18065,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -14846,13 +18116,31 @@ no8:
 	ADDQ    $0x00000004, R13
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VPMULLD    Z17, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VPMULLD    Z17, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchProdUint32AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, AVX512F
+// Requires: AVX, AVX2, AVX512F, MMX+
 TEXT ·fetchProdUint32AVX512(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -14862,6 +18150,8 @@ TEXT ·fetchProdUint32AVX512(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-128, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -14877,8 +18167,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -14931,11 +18223,31 @@ no8:
 	ADDQ    $0x00000004, SI
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VPMULLD    Z17, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VPMULLD    Z17, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func maxInt32AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, AVX512F
+// Requires: AVX, AVX2, AVX512F, MMX+
 TEXT ·maxInt32AVX512(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -14983,6 +18295,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -14996,8 +18310,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -15045,13 +18361,31 @@ no8:
 	ADDQ    $0x00000004, R13
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VPMAXSD    Z17, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VPMAXSD    Z17, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchMaxInt32AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, AVX512F
+// Requires: AVX, AVX2, AVX512F, MMX+
 TEXT ·fetchMaxInt32AVX512(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -15061,6 +18395,8 @@ TEXT ·fetchMaxInt32AVX512(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-128, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -15076,8 +18412,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -15130,11 +18468,31 @@ no8:
 	ADDQ    $0x00000004, SI
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VPMAXSD    Z17, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VPMAXSD    Z17, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func maxUint32AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, AVX512F
+// Requires: AVX, AVX2, AVX512F, MMX+
 TEXT ·maxUint32AVX512(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -15182,6 +18540,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -15195,8 +18555,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -15244,13 +18606,31 @@ no8:
 	ADDQ    $0x00000004, R13
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VPMAXUD    Z17, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VPMAXUD    Z17, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchMaxUint32AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, AVX512F
+// Requires: AVX, AVX2, AVX512F, MMX+
 TEXT ·fetchMaxUint32AVX512(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -15260,6 +18640,8 @@ TEXT ·fetchMaxUint32AVX512(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-128, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -15275,8 +18657,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -15329,11 +18713,31 @@ no8:
 	ADDQ    $0x00000004, SI
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VPMAXUD    Z17, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VPMAXUD    Z17, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func minInt32AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, AVX512F
+// Requires: AVX, AVX2, AVX512F, MMX+
 TEXT ·minInt32AVX512(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -15381,6 +18785,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -15394,8 +18800,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -15443,13 +18851,31 @@ no8:
 	ADDQ    $0x00000004, R13
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VPMINSD    Z17, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VPMINSD    Z17, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchMinInt32AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, AVX512F
+// Requires: AVX, AVX2, AVX512F, MMX+
 TEXT ·fetchMinInt32AVX512(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -15459,6 +18885,8 @@ TEXT ·fetchMinInt32AVX512(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-128, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -15474,8 +18902,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -15528,11 +18958,31 @@ no8:
 	ADDQ    $0x00000004, SI
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VPMINSD    Z17, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VPMINSD    Z17, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func minUint32AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, AVX512F
+// Requires: AVX, AVX2, AVX512F, MMX+
 TEXT ·minUint32AVX512(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -15580,6 +19030,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -15593,8 +19045,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -15642,13 +19096,31 @@ no8:
 	ADDQ    $0x00000004, R13
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VPMINUD    Z17, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VPMINUD    Z17, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchMinUint32AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, AVX512F
+// Requires: AVX, AVX2, AVX512F, MMX+
 TEXT ·fetchMinUint32AVX512(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -15658,6 +19130,8 @@ TEXT ·fetchMinUint32AVX512(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-128, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -15673,8 +19147,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -15727,11 +19203,31 @@ no8:
 	ADDQ    $0x00000004, SI
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VPMINUD    Z17, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VPMINUD    Z17, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func landUint32AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, AVX512DQ, AVX512F
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
 TEXT ·landUint32AVX512(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -15783,6 +19279,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -15800,8 +19298,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -15859,13 +19359,35 @@ no8:
 	ADDQ    $0x00000004, R13
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VPMINUD    Z20, Z16, Z16
+	VPMINUD    Z20, Z17, Z17
+	VANDPS     Z17, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VPMINUD    Z20, Z16, Z16
+	VPMINUD    Z20, Z17, Z17
+	VANDPS     Z17, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchLAndUint32AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, AVX512DQ, AVX512F
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
 TEXT ·fetchLAndUint32AVX512(SB), NOSPLIT, $0-32
 	VXORPS       X21, X21, X21
 	MOVQ         $0x0000000100000001, AX
@@ -15879,6 +19401,8 @@ TEXT ·fetchLAndUint32AVX512(SB), NOSPLIT, $0-32
 	MOVQ         AX, DI
 	ANDQ         $-128, DI
 	JZ           tail
+	CMPQ         AX, $0x00020000
+	JAE          prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -15898,8 +19422,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -15962,11 +19488,35 @@ no8:
 	ADDQ    $0x00000004, SI
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VPMINUD    Z20, Z16, Z16
+	VPMINUD    Z20, Z17, Z17
+	VANDPS     Z17, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VPMINUD    Z20, Z16, Z16
+	VPMINUD    Z20, Z17, Z17
+	VANDPS     Z17, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func lorUint32AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, AVX512DQ, AVX512F
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
 TEXT ·lorUint32AVX512(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -16018,6 +19568,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -16035,8 +19587,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -16094,13 +19648,35 @@ no8:
 	ADDQ    $0x00000004, R13
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VPMINUD    Z20, Z16, Z16
+	VPMINUD    Z20, Z17, Z17
+	VORPS      Z17, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VPMINUD    Z20, Z16, Z16
+	VPMINUD    Z20, Z17, Z17
+	VORPS      Z17, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchLOrUint32AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, AVX512DQ, AVX512F
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
 TEXT ·fetchLOrUint32AVX512(SB), NOSPLIT, $0-32
 	VXORPS       X21, X21, X21
 	MOVQ         $0x0000000100000001, AX
@@ -16114,6 +19690,8 @@ TEXT ·fetchLOrUint32AVX512(SB), NOSPLIT, $0-32
 	MOVQ         AX, DI
 	ANDQ         $-128, DI
 	JZ           tail
+	CMPQ         AX, $0x00020000
+	JAE          prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -16133,8 +19711,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -16197,11 +19777,35 @@ no8:
 	ADDQ    $0x00000004, SI
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VPMINUD    Z20, Z16, Z16
+	VPMINUD    Z20, Z17, Z17
+	VORPS      Z17, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VPMINUD    Z20, Z16, Z16
+	VPMINUD    Z20, Z17, Z17
+	VORPS      Z17, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func lxorUint32AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, AVX512DQ, AVX512F
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
 TEXT ·lxorUint32AVX512(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -16253,6 +19857,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -16270,8 +19876,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -16329,13 +19937,35 @@ no8:
 	ADDQ    $0x00000004, R13
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VPMINUD    Z20, Z16, Z16
+	VPMINUD    Z20, Z17, Z17
+	VXORPS     Z17, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VPMINUD    Z20, Z16, Z16
+	VPMINUD    Z20, Z17, Z17
+	VXORPS     Z17, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchLXorUint32AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, AVX512DQ, AVX512F
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
 TEXT ·fetchLXorUint32AVX512(SB), NOSPLIT, $0-32
 	VXORPS       X21, X21, X21
 	MOVQ         $0x0000000100000001, AX
@@ -16349,6 +19979,8 @@ TEXT ·fetchLXorUint32AVX512(SB), NOSPLIT, $0-32
 	MOVQ         AX, DI
 	ANDQ         $-128, DI
 	JZ           tail
+	CMPQ         AX, $0x00020000
+	JAE          prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -16368,8 +20000,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -16432,11 +20066,35 @@ no8:
 	ADDQ    $0x00000004, SI
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VPMINUD    Z20, Z16, Z16
+	VPMINUD    Z20, Z17, Z17
+	VXORPS     Z17, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VPMINUD    Z20, Z16, Z16
+	VPMINUD    Z20, Z17, Z17
+	VXORPS     Z17, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func sumUint64AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, AVX512F
+// Requires: AVX, AVX2, AVX512F, MMX+
 TEXT ·sumUint64AVX512(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -16484,6 +20142,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -16497,8 +20157,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -16537,13 +20199,31 @@ no16:
 	ADDQ   $0x00000008, R13
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VPADDQ     Z17, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VPADDQ     Z17, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchSumUint64AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, AVX512F
+// Requires: AVX, AVX2, AVX512F, MMX+
 TEXT ·fetchSumUint64AVX512(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -16553,6 +20233,8 @@ TEXT ·fetchSumUint64AVX512(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-128, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -16568,8 +20250,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -16612,11 +20296,31 @@ no16:
 	ADDQ   $0x00000008, SI
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VPADDQ     Z17, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VPADDQ     Z17, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func prodUint64AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VL
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
 TEXT ·prodUint64AVX512(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -16664,6 +20368,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -16677,8 +20383,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -16717,13 +20425,31 @@ no16:
 	ADDQ    $0x00000008, R13
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VPMULLQ    Z17, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VPMULLQ    Z17, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchProdUint64AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VL
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
 TEXT ·fetchProdUint64AVX512(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -16733,6 +20459,8 @@ TEXT ·fetchProdUint64AVX512(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-128, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -16748,8 +20476,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -16792,11 +20522,31 @@ no16:
 	ADDQ    $0x00000008, SI
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VPMULLQ    Z17, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VPMULLQ    Z17, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func maxInt64AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX512F, AVX512VL
+// Requires: AVX, AVX512F, AVX512VL, MMX+
 TEXT ·maxInt64AVX512(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -16844,6 +20594,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -16857,8 +20609,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -16897,13 +20651,31 @@ no16:
 	ADDQ    $0x00000008, R13
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VPMAXSQ    Z17, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VPMAXSQ    Z17, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchMaxInt64AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX512F, AVX512VL
+// Requires: AVX, AVX512F, AVX512VL, MMX+
 TEXT ·fetchMaxInt64AVX512(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -16913,6 +20685,8 @@ TEXT ·fetchMaxInt64AVX512(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-128, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -16928,8 +20702,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -16972,11 +20748,31 @@ no16:
 	ADDQ    $0x00000008, SI
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VPMAXSQ    Z17, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VPMAXSQ    Z17, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func maxUint64AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX512F, AVX512VL
+// Requires: AVX, AVX512F, AVX512VL, MMX+
 TEXT ·maxUint64AVX512(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -17024,6 +20820,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -17037,8 +20835,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -17077,13 +20877,31 @@ no16:
 	ADDQ    $0x00000008, R13
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VPMAXUQ    Z17, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VPMAXUQ    Z17, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchMaxUint64AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX512F, AVX512VL
+// Requires: AVX, AVX512F, AVX512VL, MMX+
 TEXT ·fetchMaxUint64AVX512(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -17093,6 +20911,8 @@ TEXT ·fetchMaxUint64AVX512(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-128, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -17108,8 +20928,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -17152,11 +20974,31 @@ no16:
 	ADDQ    $0x00000008, SI
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VPMAXUQ    Z17, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VPMAXUQ    Z17, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func minInt64AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX512F, AVX512VL
+// Requires: AVX, AVX512F, AVX512VL, MMX+
 TEXT ·minInt64AVX512(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -17204,6 +21046,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -17217,8 +21061,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -17257,13 +21103,31 @@ no16:
 	ADDQ    $0x00000008, R13
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VPMINSQ    Z17, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VPMINSQ    Z17, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchMinInt64AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX512F, AVX512VL
+// Requires: AVX, AVX512F, AVX512VL, MMX+
 TEXT ·fetchMinInt64AVX512(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -17273,6 +21137,8 @@ TEXT ·fetchMinInt64AVX512(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-128, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -17288,8 +21154,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -17332,11 +21200,31 @@ no16:
 	ADDQ    $0x00000008, SI
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VPMINSQ    Z17, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VPMINSQ    Z17, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func minUint64AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX512F, AVX512VL
+// Requires: AVX, AVX512F, AVX512VL, MMX+
 TEXT ·minUint64AVX512(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -17384,6 +21272,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -17397,8 +21287,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -17437,13 +21329,31 @@ no16:
 	ADDQ    $0x00000008, R13
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VPMINUQ    Z17, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VPMINUQ    Z17, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchMinUint64AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX512F, AVX512VL
+// Requires: AVX, AVX512F, AVX512VL, MMX+
 TEXT ·fetchMinUint64AVX512(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -17453,6 +21363,8 @@ TEXT ·fetchMinUint64AVX512(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-128, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -17468,8 +21380,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -17512,11 +21426,31 @@ no16:
 	ADDQ    $0x00000008, SI
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VPMINUQ    Z17, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VPMINUQ    Z17, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func landUint64AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VL
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
 TEXT ·landUint64AVX512(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -17568,6 +21502,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -17585,8 +21521,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -17633,13 +21571,35 @@ no16:
 	ADDQ    $0x00000008, R13
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VPMINUQ    Z20, Z16, Z16
+	VPMINUQ    Z20, Z17, Z17
+	VANDPS     Z17, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VPMINUQ    Z20, Z16, Z16
+	VPMINUQ    Z20, Z17, Z17
+	VANDPS     Z17, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchLAndUint64AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VL
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
 TEXT ·fetchLAndUint64AVX512(SB), NOSPLIT, $0-32
 	VXORPS       X21, X21, X21
 	MOVQ         $0x0000000000000001, AX
@@ -17653,6 +21613,8 @@ TEXT ·fetchLAndUint64AVX512(SB), NOSPLIT, $0-32
 	MOVQ         AX, DI
 	ANDQ         $-128, DI
 	JZ           tail
+	CMPQ         AX, $0x00020000
+	JAE          prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -17672,8 +21634,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -17724,11 +21688,35 @@ no16:
 	ADDQ    $0x00000008, SI
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VPMINUQ    Z20, Z16, Z16
+	VPMINUQ    Z20, Z17, Z17
+	VANDPS     Z17, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VPMINUQ    Z20, Z16, Z16
+	VPMINUQ    Z20, Z17, Z17
+	VANDPS     Z17, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func lorUint64AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VL
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
 TEXT ·lorUint64AVX512(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -17780,6 +21768,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -17797,8 +21787,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -17845,13 +21837,35 @@ no16:
 	ADDQ    $0x00000008, R13
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VPMINUQ    Z20, Z16, Z16
+	VPMINUQ    Z20, Z17, Z17
+	VORPS      Z17, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VPMINUQ    Z20, Z16, Z16
+	VPMINUQ    Z20, Z17, Z17
+	VORPS      Z17, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchLOrUint64AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VL
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
 TEXT ·fetchLOrUint64AVX512(SB), NOSPLIT, $0-32
 	VXORPS       X21, X21, X21
 	MOVQ         $0x0000000000000001, AX
@@ -17865,6 +21879,8 @@ TEXT ·fetchLOrUint64AVX512(SB), NOSPLIT, $0-32
 	MOVQ         AX, DI
 	ANDQ         $-128, DI
 	JZ           tail
+	CMPQ         AX, $0x00020000
+	JAE          prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -17884,8 +21900,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -17936,11 +21954,35 @@ no16:
 	ADDQ    $0x00000008, SI
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VPMINUQ    Z20, Z16, Z16
+	VPMINUQ    Z20, Z17, Z17
+	VORPS      Z17, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VPMINUQ    Z20, Z16, Z16
+	VPMINUQ    Z20, Z17, Z17
+	VORPS      Z17, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func lxorUint64AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VL
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
 TEXT ·lxorUint64AVX512(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -17992,6 +22034,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -18009,8 +22053,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -18057,13 +22103,35 @@ no16:
 	ADDQ    $0x00000008, R13
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VPMINUQ    Z20, Z16, Z16
+	VPMINUQ    Z20, Z17, Z17
+	VXORPS     Z17, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VPMINUQ    Z20, Z16, Z16
+	VPMINUQ    Z20, Z17, Z17
+	VXORPS     Z17, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchLXorUint64AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VL
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VL, MMX+
 TEXT ·fetchLXorUint64AVX512(SB), NOSPLIT, $0-32
 	VXORPS       X21, X21, X21
 	MOVQ         $0x0000000000000001, AX
@@ -18077,6 +22145,8 @@ TEXT ·fetchLXorUint64AVX512(SB), NOSPLIT, $0-32
 	MOVQ         AX, DI
 	ANDQ         $-128, DI
 	JZ           tail
+	CMPQ         AX, $0x00020000
+	JAE          prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -18096,8 +22166,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -18148,11 +22220,35 @@ no16:
 	ADDQ    $0x00000008, SI
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VPMINUQ    Z20, Z16, Z16
+	VPMINUQ    Z20, Z17, Z17
+	VXORPS     Z17, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VPMINUQ    Z20, Z16, Z16
+	VPMINUQ    Z20, Z17, Z17
+	VXORPS     Z17, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func bandUint8AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, AVX512DQ, AVX512F
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
 TEXT ·bandUint8AVX512(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -18200,6 +22296,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -18213,8 +22311,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -18280,13 +22380,31 @@ no2:
 	ADDQ         $0x00000001, R13
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VANDPS     Z17, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VANDPS     Z17, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchBAndUint8AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, AVX512DQ, AVX512F
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
 TEXT ·fetchBAndUint8AVX512(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -18296,6 +22414,8 @@ TEXT ·fetchBAndUint8AVX512(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-128, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -18311,8 +22431,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -18385,11 +22507,31 @@ no2:
 	ADDQ         $0x00000001, SI
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VANDPS     Z17, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VANDPS     Z17, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func borUint8AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, AVX512DQ, AVX512F
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
 TEXT ·borUint8AVX512(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -18437,6 +22579,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -18450,8 +22594,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -18517,13 +22663,31 @@ no2:
 	ADDQ         $0x00000001, R13
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VORPS      Z17, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VORPS      Z17, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchBOrUint8AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, AVX512DQ, AVX512F
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
 TEXT ·fetchBOrUint8AVX512(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -18533,6 +22697,8 @@ TEXT ·fetchBOrUint8AVX512(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-128, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -18548,8 +22714,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -18622,11 +22790,31 @@ no2:
 	ADDQ         $0x00000001, SI
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VORPS      Z17, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VORPS      Z17, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func bxorUint8AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, AVX512DQ, AVX512F
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
 TEXT ·bxorUint8AVX512(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -18674,6 +22862,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -18687,8 +22877,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -18754,13 +22946,31 @@ no2:
 	ADDQ         $0x00000001, R13
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VXORPS     Z17, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VXORPS     Z17, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchBXorUint8AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, AVX512DQ, AVX512F
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
 TEXT ·fetchBXorUint8AVX512(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -18770,6 +22980,8 @@ TEXT ·fetchBXorUint8AVX512(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-128, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -18785,8 +22997,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -18859,11 +23073,31 @@ no2:
 	ADDQ         $0x00000001, SI
 
 no1:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VXORPS     Z17, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VXORPS     Z17, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func sumFloat32AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·sumFloat32AVX512(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -18911,6 +23145,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -18924,8 +23160,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -18973,13 +23211,31 @@ no8:
 	ADDQ   $0x00000004, R13
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VADDPS     Z17, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VADDPS     Z17, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchSumFloat32AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·fetchSumFloat32AVX512(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -18989,6 +23245,8 @@ TEXT ·fetchSumFloat32AVX512(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-128, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -19004,8 +23262,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -19058,11 +23318,31 @@ no8:
 	ADDQ   $0x00000004, SI
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VADDPS     Z17, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VADDPS     Z17, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func prodFloat32AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·prodFloat32AVX512(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -19110,6 +23390,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -19123,8 +23405,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -19172,13 +23456,31 @@ no8:
 	ADDQ   $0x00000004, R13
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VMULPS     Z17, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VMULPS     Z17, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchProdFloat32AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·fetchProdFloat32AVX512(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -19188,6 +23490,8 @@ TEXT ·fetchProdFloat32AVX512(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-128, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -19203,8 +23507,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -19257,11 +23563,31 @@ no8:
 	ADDQ   $0x00000004, SI
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VMULPS     Z17, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VMULPS     Z17, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func maxFloat32AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·maxFloat32AVX512(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -19312,6 +23638,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -19335,8 +23663,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -19409,13 +23739,41 @@ no8:
 	ADDQ   $0x00000004, R13
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VMAXPS     Z16, Z17, Z18
+	VMAXPS     Z17, Z16, Z16
+	VANDPS     Z18, Z16, Z17
+	VORPS      Z18, Z16, Z16
+	VORPS      Z20, Z17, Z17
+	VANDPS     Z17, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VMAXPS     Z16, Z17, Z18
+	VMAXPS     Z17, Z16, Z16
+	VANDPS     Z18, Z16, Z17
+	VORPS      Z18, Z16, Z16
+	VORPS      Z20, Z17, Z17
+	VANDPS     Z17, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchMaxFloat32AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·fetchMaxFloat32AVX512(SB), NOSPLIT, $0-32
 	MOVQ         $0x7fffffff7fffffff, AX
 	VMOVQ        AX, X20
@@ -19428,6 +23786,8 @@ TEXT ·fetchMaxFloat32AVX512(SB), NOSPLIT, $0-32
 	MOVQ         AX, DI
 	ANDQ         $-128, DI
 	JZ           tail
+	CMPQ         AX, $0x00020000
+	JAE          prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -19453,8 +23813,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -19532,11 +23894,41 @@ no8:
 	ADDQ   $0x00000004, SI
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VMAXPS     Z16, Z17, Z18
+	VMAXPS     Z17, Z16, Z16
+	VANDPS     Z18, Z16, Z17
+	VORPS      Z18, Z16, Z16
+	VORPS      Z20, Z17, Z17
+	VANDPS     Z17, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VMAXPS     Z16, Z17, Z18
+	VMAXPS     Z17, Z16, Z16
+	VANDPS     Z18, Z16, Z17
+	VORPS      Z18, Z16, Z16
+	VORPS      Z20, Z17, Z17
+	VANDPS     Z17, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func minFloat32AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·minFloat32AVX512(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -19584,6 +23976,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -19601,8 +23995,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -19660,13 +24056,35 @@ no8:
 	ADDQ   $0x00000004, R13
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VMINPS     Z16, Z17, Z18
+	VMINPS     Z17, Z16, Z16
+	VORPS      Z18, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VMINPS     Z16, Z17, Z18
+	VMINPS     Z17, Z16, Z16
+	VORPS      Z18, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchMinFloat32AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·fetchMinFloat32AVX512(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -19676,6 +24094,8 @@ TEXT ·fetchMinFloat32AVX512(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-128, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -19695,8 +24115,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -19759,11 +24181,35 @@ no8:
 	ADDQ   $0x00000004, SI
 
 no4:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VMINPS     Z16, Z17, Z18
+	VMINPS     Z17, Z16, Z16
+	VORPS      Z18, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VMINPS     Z16, Z17, Z18
+	VMINPS     Z17, Z16, Z16
+	VORPS      Z18, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func sumFloat64AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·sumFloat64AVX512(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -19811,6 +24257,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -19824,8 +24272,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -19864,13 +24314,31 @@ no16:
 	ADDQ   $0x00000008, R13
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VADDPD     Z17, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VADDPD     Z17, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchSumFloat64AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·fetchSumFloat64AVX512(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -19880,6 +24348,8 @@ TEXT ·fetchSumFloat64AVX512(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-128, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -19895,8 +24365,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -19939,11 +24411,31 @@ no16:
 	ADDQ   $0x00000008, SI
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VADDPD     Z17, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VADDPD     Z17, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func prodFloat64AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·prodFloat64AVX512(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -19991,6 +24483,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -20004,8 +24498,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -20044,13 +24540,31 @@ no16:
 	ADDQ   $0x00000008, R13
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VMULPD     Z17, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VMULPD     Z17, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchProdFloat64AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·fetchProdFloat64AVX512(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -20060,6 +24574,8 @@ TEXT ·fetchProdFloat64AVX512(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-128, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -20075,8 +24591,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -20119,11 +24637,31 @@ no16:
 	ADDQ   $0x00000008, SI
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VMULPD     Z17, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VMULPD     Z17, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func maxFloat64AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·maxFloat64AVX512(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -20174,6 +24712,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -20197,8 +24737,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -20257,13 +24799,41 @@ no16:
 	ADDQ   $0x00000008, R13
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VMAXPD     Z16, Z17, Z18
+	VMAXPD     Z17, Z16, Z16
+	VANDPS     Z18, Z16, Z17
+	VORPS      Z18, Z16, Z16
+	VORPS      Z20, Z17, Z17
+	VANDPS     Z17, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VMAXPD     Z16, Z17, Z18
+	VMAXPD     Z17, Z16, Z16
+	VANDPS     Z18, Z16, Z17
+	VORPS      Z18, Z16, Z16
+	VORPS      Z20, Z17, Z17
+	VANDPS     Z17, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchMaxFloat64AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·fetchMaxFloat64AVX512(SB), NOSPLIT, $0-32
 	MOVQ         $0x7fffffffffffffff, AX
 	VMOVQ        AX, X20
@@ -20276,6 +24846,8 @@ TEXT ·fetchMaxFloat64AVX512(SB), NOSPLIT, $0-32
 	MOVQ         AX, DI
 	ANDQ         $-128, DI
 	JZ           tail
+	CMPQ         AX, $0x00020000
+	JAE          prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -20301,8 +24873,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -20365,11 +24939,41 @@ no16:
 	ADDQ   $0x00000008, SI
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VMAXPD     Z16, Z17, Z18
+	VMAXPD     Z17, Z16, Z16
+	VANDPS     Z18, Z16, Z17
+	VORPS      Z18, Z16, Z16
+	VORPS      Z20, Z17, Z17
+	VANDPS     Z17, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VMAXPD     Z16, Z17, Z18
+	VMAXPD     Z17, Z16, Z16
+	VANDPS     Z18, Z16, Z17
+	VORPS      Z18, Z16, Z16
+	VORPS      Z20, Z17, Z17
+	VANDPS     Z17, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 
 // func minFloat64AVX512(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·minFloat64AVX512(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -20417,6 +25021,8 @@ block:
 	MOVQ R9, R14
 	ANDQ $-128, R14
 	JZ   tail
+	CMPQ R9, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Z16
@@ -20434,8 +25040,10 @@ loop:
 	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-	CMPQ    R13, R9
-	JE      done
+
+rest:
+	CMPQ R13, R9
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, R9
@@ -20482,13 +25090,35 @@ no16:
 	ADDQ   $0x00000008, R13
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(R12)(R13*1)
+	PREFETCHT0 1088(R12)(R13*1)
+	VMOVUPS    (R11)(R13*1), Z16
+	VMOVUPS    (R12)(R13*1), Z17
+	VMINPD     Z16, Z17, Z18
+	VMINPD     Z17, Z16, Z16
+	VORPS      Z18, Z16, Z16
+	VMOVUPS    Z16, (R11)(R13*1)
+	VMOVUPS    64(R11)(R13*1), Z16
+	VMOVUPS    64(R12)(R13*1), Z17
+	VMINPD     Z16, Z17, Z18
+	VMINPD     Z17, Z16, Z16
+	VORPS      Z18, Z16, Z16
+	VMOVUPS    Z16, 64(R11)(R13*1)
+	ADDQ       $0x00000080, R13
+	CMPQ       R13, R14
+	JB         prefetch
+	JMP        rest
+
 done:
 	DECQ AX
 	JNZ  block_next
 	RET
 
 // func fetchMinFloat64AVX512(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX512DQ, AVX512F
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·fetchMinFloat64AVX512(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -20498,6 +25128,8 @@ TEXT ·fetchMinFloat64AVX512(SB), NOSPLIT, $0-32
 	MOVQ AX, DI
 	ANDQ $-128, DI
 	JZ   tail
+	CMPQ AX, $0x00020000
+	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Z16
@@ -20517,8 +25149,10 @@ loop:
 	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-	CMPQ    SI, AX
-	JE      done
+
+rest:
+	CMPQ SI, AX
+	JE   done
 
 tail:
 	TESTQ   $0x00000040, AX
@@ -20569,6 +25203,30 @@ no16:
 	ADDQ   $0x00000008, SI
 
 no8:
+	JMP done
+
+prefetch:
+	PREFETCHT0 1024(BX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z16
+	VMOVUPS    (BX)(SI*1), Z17
+	VMOVUPS    Z16, (CX)(SI*1)
+	VMINPD     Z16, Z17, Z18
+	VMINPD     Z17, Z16, Z16
+	VORPS      Z18, Z16, Z16
+	VMOVUPS    Z16, (DX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z16
+	VMOVUPS    64(BX)(SI*1), Z17
+	VMOVUPS    Z16, 64(CX)(SI*1)
+	VMINPD     Z16, Z17, Z18
+	VMINPD     Z17, Z16, Z16
+	VORPS      Z18, Z16, Z16
+	VMOVUPS    Z16, 64(DX)(SI*1)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JB         prefetch
+	JMP        rest
+
 done:
 	RET
 

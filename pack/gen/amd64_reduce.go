@@ -13,6 +13,9 @@ const (
 	zeroReg     = 5
 )
 
+// A block this long is often one slice of many, which outgrow the second cache together.
+const prefetchFrom, prefetchAhead = 128 << 10, 1024
+
 func (x x86) reduce(r reduction) {
 	x.text(r.name(x.isa), kernelParams)
 	s := x.series()
@@ -45,12 +48,18 @@ func (x x86) reduceBlock(r reduction, size, old, dst, src reg.Register) {
 	x.MOVQ(size, end)
 	x.ANDQ(operand.I32(-2*x.width), end)
 	x.JZ(to("tail"))
+	loop := func(label string) {
+		step(x.width, 0)
+		step(x.width, x.width)
+		x.ADDQ(imm(2*x.width), at)
+		x.CMPQ(at, end)
+		x.JB(to(label))
+	}
+	x.CMPQ(size, imm(prefetchFrom))
+	x.JAE(to("prefetch"))
 	x.Label("loop")
-	step(x.width, 0)
-	step(x.width, x.width)
-	x.ADDQ(imm(2*x.width), at)
-	x.CMPQ(at, end)
-	x.JB(to("loop"))
+	loop("loop")
+	x.Label("rest")
 	x.CMPQ(at, size)
 	x.JE(to("done"))
 	x.Label("tail")
@@ -62,6 +71,13 @@ func (x x86) reduceBlock(r reduction, size, old, dst, src reg.Register) {
 		x.ADDQ(imm(n), at)
 		x.Label(skip)
 	}
+	x.JMP(to("done"))
+	x.Label("prefetch")
+	for line := 0; line < 2*x.width; line += 64 {
+		x.PREFETCHT0(mem(src, at, prefetchAhead+line))
+	}
+	loop("prefetch")
+	x.JMP(to("rest"))
 	x.Label("done")
 }
 
