@@ -61,7 +61,7 @@ const stringDeliver = 4 << 10
 func deliverOther(dst, src *byte, n int) {
 	d, s := unsafe.Pointer(dst), unsafe.Pointer(src)
 	apart := uintptr(d) - uintptr(s)
-	if n >= stringDeliver && n <= loopMove && apart+uintptr(n) >= 2*uintptr(n) && active != plainGo && stringMoveSuits(apart) {
+	if n >= stringDeliver && n <= sliceBytes && apart+uintptr(n) >= 2*uintptr(n) && active != plainGo && stringMoveSuits(apart) {
 		repMove(d, s, n)
 	} else {
 		moveOther(dst, src, n)
