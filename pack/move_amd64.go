@@ -77,17 +77,15 @@ func stringMoveSuits(apart uintptr) bool {
 const (
 	// longRow is the least block size for which rowKernel may have a better kernel.
 	longRow = 512
-	// The first cache holds about this much of each side, but only so many lines that
-	// lie a page apart.
-	firstCacheBytes, firstCacheWays = 24 << 10, 12
+	// The first cache holds about this much of each side.
+	firstCacheBytes = 24 << 10
 )
 
 // rowKernel returns a kernel for count strided blocks, or nil. The string instruction wins
 // where they miss the first cache, unless they are short or so close as to be prefetched.
 func rowKernel(size, count, dstStride int) kernel {
-	clash := dstStride%4096 == 0 && count > firstCacheWays
-	spill := size >= alignBytes && size*count > firstCacheBytes && dstStride-size > 4*cacheLine
-	if (clash || spill) && active == avx512 && cpu.X86.HasERMS && cpu.X86.HasAVXVNNI {
+	unfetched := dstStride%4096 == 0 || size >= alignBytes && dstStride-size > 4*cacheLine
+	if size*count > firstCacheBytes && unfetched && active == avx512 && cpu.X86.HasERMS && cpu.X86.HasAVXVNNI {
 		return copyRowsByString
 	}
 	return nil
