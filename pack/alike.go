@@ -20,11 +20,15 @@ func CopyAlike(dst, src []byte, t *datatype.Type) bool {
 		return false
 	}
 	d, s := unsafe.Add(start(dst), first), unsafe.Add(start(src), first)
-	if root.Shape == layout.Block {
+	switch {
+	case root.Shape == layout.Block:
 		Move(memory.At(d, root.Size), memory.At(s, root.Size))
-		return true
+	case root.Shape == layout.Strided && root.Child == nil && uint(root.Unit) < uint(len(copyKernels)) && root.Size <= sliceBytes:
+		copyKernels[root.Unit](d, s, root.Unit, root.Count, root.Stride, root.Stride, nil, nil)
+	default:
+		return copier.moveAlike(d, s, root)
 	}
-	return copier.moveAlike(d, s, root)
+	return true
 }
 
 // moveAlike applies o to two layouts like root, whose first bytes are at dst and src.

@@ -75,7 +75,7 @@ func (v *view) put(src unsafe.Pointer, count, target, disp int, attrs []Attr) er
 	var done bool
 	switch {
 	case len(attrs) > 0:
-		done = v.applyTyped(c, from, attrs)
+		done = len(attrs) == 2 && v.copyAlike(stats.Put, from, target, disp, (*[2]Attr)(attrs)) || v.applyTyped(c, from, attrs)
 	case v.reach(target) == nil:
 		done = v.batch(c, src, nil, len(from))
 	default:
@@ -106,7 +106,7 @@ func (v *view) get(dst unsafe.Pointer, count, target, disp int, attrs []Attr) er
 	var done bool
 	switch {
 	case len(attrs) > 0:
-		done = v.applyTyped(c, to, attrs)
+		done = len(attrs) == 2 && v.copyAlike(stats.Get, to, target, disp, (*[2]Attr)(attrs)) || v.applyTyped(c, to, attrs)
 	case v.reach(target) == nil:
 		done = v.batch(c, nil, dst, len(to))
 	default:

@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/rma/rma/datatype"
 	"github.com/rma/rma/window"
 )
 
@@ -13,6 +14,7 @@ import (
 var warmCases = []testCase{
 	{name: "WarmRange", run: warmRange, ranks: upTo2, flavors: mainFlavors, only: unchecked},
 	{name: "WarmEpoch", run: warmEpoch, ranks: upTo2, flavors: mainFlavors, only: unchecked},
+	{name: "WarmTypes", run: warmTypes, ranks: upTo2, flavors: mainFlavors, only: unchecked},
 	{name: "WarmBytes", run: warmBytes, ranks: upTo2, flavors: mainFlavors, only: unchecked},
 }
 
@@ -91,6 +93,48 @@ func warmBytes(w *world) {
 		})
 		same(back, make([]byte, size))
 		same(x.mem, slices.Concat(make([]byte, n-size), from(w.left)))
+	}
+	x.free()
+}
+
+// warmTypes has one type on both sides, whose last element is the window's.
+func warmTypes(w *world) {
+	const n = 400
+	x := open[int64](w, n)
+	for _, places := range [][]int{{0, 1, 2}, {0, 7, 14, 21}, {1, 2, 3, 4, 5, 21, 22, 23, 24, 25}, {2, 3, 9, 30}} {
+		w.step("elements %v", places)
+		typ, span := datatype.IndexedBlock(1, places, datatype.Int64), slices.Max(places)+1
+		attrs := []window.Attr{window.OriginType(typ), window.TargetType(typ)}
+		from := func(rank, round int) []int64 {
+			return series(span, func(i int) int64 { return int64(1 + i + 100*rank + 1000*round) })
+		}
+		chosen := func(all []int64) []int64 {
+			some := make([]int64, span)
+			for _, i := range places {
+				some[i] = all[i]
+			}
+			return some
+		}
+		last, stray := x.at(w.right, n-span), from(w.me, warmUps)
+		x.set(make([]int64, n))
+		x.lockAll(func() {
+			for round := range warmUps {
+				src, back := from(w.me, round), make([]int64, span)
+				must(errors.Join(x.Put(src, w.right, last, attrs...), x.Flush(w.right)))
+				must(errors.Join(x.Get(back, w.right, last, attrs...), x.Flush(w.right)))
+				same(back, chosen(src))
+				slices.Reverse(attrs)
+			}
+			for _, move := range []func([]int64, int, int, ...window.Attr) error{x.Put, x.Get} {
+				for _, bad := range []int{last + 1, x.at(w.right, n), math.MaxInt, math.MinInt} {
+					refused(errors.Join(move(stray, w.right, bad, attrs...), x.Flush(w.right)), window.ErrRange)
+				}
+				refused(move(stray[:span-1], w.right, last, attrs...), window.ErrRange)
+			}
+		})
+		refused(x.Put(stray, w.right, last, attrs...), window.ErrEpoch)
+		same(stray, from(w.me, warmUps))
+		same(x.mem, slices.Concat(make([]int64, n-span), chosen(from(w.left, warmUps-1))))
 	}
 	x.free()
 }

@@ -53,6 +53,11 @@ func (s *Shard) Mine() bool { return s.key == memory.StackKey() }
 // Add records one event of n bytes.
 func (s *Shard) Add(n int) { s.cells.add(classOf(n), 1, uint64(n)) }
 
+// AddMany is [Histogram.AddMany] for the shard's owner.
+func (s *Shard) AddMany(count, bytes int) {
+	s.cells.add(classOf(int(uint(bytes)/uint(count))), uint64(count), uint64(bytes))
+}
+
 // AddWord is Add(8), in fewer instructions.
 func (s *Shard) AddWord() { s.words.Add(1) }
 
@@ -84,15 +89,10 @@ func (h *Histogram) AddLocked(n int) { h.shared.add(classOf(n), 1, uint64(n)) }
 // AddMany records count > 0 events that together have the given bytes, in the class
 // of their mean size.
 func (h *Histogram) AddMany(count, bytes int) {
-	// This is the length of the quotient, without dividing.
-	class := max(classOf(bytes)-classOf(count), 0)
-	if bytes >= count<<(class%Classes) {
-		class++
-	}
 	if s := h.Shard(); s != nil && s.Mine() {
-		s.cells.add(class, uint64(count), uint64(bytes))
+		s.AddMany(count, bytes)
 	} else {
-		h.addShared(class, uint64(count), uint64(bytes))
+		h.addShared(classOf(bytes/count), uint64(count), uint64(bytes))
 	}
 }
 
