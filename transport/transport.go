@@ -138,7 +138,9 @@ type Limits struct {
 	MinBulk, MaxBulk int
 	// MaxSegment is the longest one-sided segment.
 	MaxSegment int
-	Costs      Costs
+	// Chain is how many bytes of one-sided requests are worth holding back for one Push.
+	Chain int
+	Costs Costs
 	// DistantCosts replace Costs while a [SharedLink] is Distant.
 	DistantCosts Costs
 }

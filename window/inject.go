@@ -60,9 +60,9 @@ func (ch *channel) track(o *operation, s *stream) (err error) {
 	if o.awaited {
 		err = s.cover(ch.peer, false)
 		o.done = completion{channel: ch, answer: ch.lent, stream: s, ticket: s.ticket}
-	}
-	if o.awaited || o.size > maxBatched {
 		ch.peer.Push()
+	} else if o.size > maxBatched {
+		ch.peer.Posted(o.size)
 	}
 	return err
 }

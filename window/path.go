@@ -46,8 +46,8 @@ func (ch *channel) injects(o *operation) bool {
 	if o.size >= minShared && ch.answered.Load() == ch.sent && ch.hasHelp(o) {
 		inject += costs.PackCall - costs.InjectByte*size/2
 	}
-	if o.writes() && p.Shared == nil {
-		inject += costs.InjectSegment // the read that confirms it
+	if o.writes() && p.Shared == nil && ch.answered.Load() == ch.sent && !ch.data.unconfirmed {
+		inject += costs.InjectSegment // the read that confirms it, which a burst shares
 	}
 	packed := costs.PackCall + costs.PackSegment*float64(max(mine, theirs)) + costs.PackByte*size
 	if detour {

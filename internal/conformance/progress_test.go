@@ -63,8 +63,8 @@ func computingTarget(w *world) {
 
 // After its operations neither rank calls the module until the other's have arrived.
 func batchedPutLeaves(w *world) {
-	const burst = 4
-	x := open[int64](w, 2*burst)
+	const burst, chained = 4, 1024
+	x := open[int64](w, 2*burst+chained)
 	other := w.ranks - 1 - w.me
 	x.lockAll(func() {
 		for i := range burst {
@@ -75,6 +75,8 @@ func batchedPutLeaves(w *world) {
 		}
 		must(x.Accumulate([]int64{1}, other, x.at(other, burst), datatype.Sum))
 		compute(w, &x.mem[burst])
+		must(x.Put(slices.Repeat([]int64{1}, chained), other, x.at(other, 2*burst), window.Via(window.Inject)))
+		compute(w, &x.mem[2*burst])
 	})
 	x.free()
 }

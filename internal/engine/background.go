@@ -32,8 +32,8 @@ type background struct {
 	called    bool // since the last tick
 	listening bool
 	period    time.Duration
-	// When the transports were last armed, and the tick was last put off.
-	checked, postponed time.Duration
+	// When the transports were last armed, the tick was last put off, and a caller last could have.
+	checked, postponed, looked time.Duration
 
 	fds    []unix.PollFd
 	fdsEnd [stats.Transports]int // of each open transport's entries
@@ -55,23 +55,23 @@ func (e *Engine) touch() {
 	}
 }
 
-// postponeTick is for a caller that polls, at time t.
-func (e *Engine) postponeTick(t time.Duration) {
+// postponeTick is for a caller that polls, at time t. It reports whether the tick would
+// have come too soon, going by the time since the last call.
+func (e *Engine) postponeTick(t time.Duration) (due bool) {
 	// The runtime takes the P of a goroutine that it finds in a cgo or system call after
 	// 10 ms without rescheduling, and its monitor then wakes every 20 µs for a while.
 	const rescheduleEvery = 7 * time.Millisecond
 	if w := &e.waiting; t-w.rescheduled > rescheduleEvery {
 		w.rescheduled, w.woke = t, true
 	}
-	if b := &e.background; e.tickIsDue(t) {
+	b := &e.background
+	next := t + (t - b.looked)
+	if b.looked, due = t, next-b.postponed > b.period*3/4; due {
 		if b.postponed = t; t-b.checked < checkEvery && !e.InProcess && !e.stopped {
 			e.sleeper.postpone(b.period * 5 / 4)
 		}
 	}
-}
-
-func (e *Engine) tickIsDue(t time.Duration) bool {
-	return t-e.background.postponed > e.background.period*3/4
+	return due
 }
 
 func (e *Engine) serveInBackground() {

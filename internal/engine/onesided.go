@@ -49,3 +49,10 @@ func (p *Peer) Post(try func() bool) error {
 	}
 	return p.until(stats.Credit, "room on the link to", attempt)
 }
+
+// Posted follows the Post of n bytes, and pushes the requests if they are long enough to be worth it.
+func (p *Peer) Posted(n int) {
+	if p.chained += n; p.chained >= p.Limits.Chain {
+		p.Push()
+	}
+}

@@ -42,6 +42,7 @@ type Peer struct {
 	spillBytes int
 	listed     bool // in the engine's unsent
 	held       bool // the link holds something back until a push
+	chained    int  // bytes of one-sided requests among that, against Limits.Chain
 	borrowed   int
 
 	ports   portTable
@@ -352,7 +353,7 @@ func (p *Peer) Push() {
 		p.frame, p.used, p.weight = p.link.Reserve(HeaderSize), 0, 0
 	}
 	if p.held {
-		if p.held = false; p.bulk != nil {
+		if p.held, p.chained = false, 0; p.bulk != nil {
 			p.bulk.Push()
 		}
 		for _, device := range [...]transport.OneSided{p.oneSided, p.nic} {

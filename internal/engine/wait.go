@@ -181,7 +181,8 @@ func (e *Engine) newWaiter(c Wait, kind goalKind, word *atomic.Uint64, value uin
 
 // How long a waiter polls in vain before it parks.
 const (
-	fullPatience    = time.Millisecond
+	// Waking takes several switches of thread, and sets the runtime's monitor going.
+	fullPatience    = 10 * time.Millisecond
 	crowdedPatience = 100 * time.Microsecond
 	// eagerness is how long it polls in vain before it begins to yield.
 	eagerness = 10 * time.Microsecond
@@ -486,10 +487,9 @@ func (e *Engine) Breathe(n int) {
 	const clockBytes = 128 << 10
 	if e.waiting.unclocked += n; e.waiting.unclocked >= clockBytes || !e.spins {
 		e.waiting.unclocked = 0
-		if t := now(); e.tickIsDue(t) {
+		if e.postponeTick(now()) {
 			e.PushLocked()
 			e.pollForOthers()
-			e.postponeTick(t)
 		}
 	}
 	if e.waiting.woke || e.wanted.Load() > 0 {

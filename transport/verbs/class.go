@@ -9,8 +9,9 @@ type class struct {
 	pinFrom int
 	// pipeline is how many buffers a long segment fills before they are posted.
 	pipeline int
-	batch    int
-	costs    transport.Costs
+	// batch and chain are those of transport.Limits.
+	batch, chain int
+	costs        transport.Costs
 }
 
 // hardware is estimated for a 100 Gb/s adapter, not measured. A request of 192
@@ -28,7 +29,7 @@ var hardware = class{
 // The kernel moves the data during the post, so nothing overlaps, and every packet
 // is dear. Registration costs as much as copying some 200 KiB.
 var software = class{
-	inline: 512, pieces: 32, pinFrom: 256 << 10, pipeline: 16, batch: bufferSize,
+	inline: 512, pieces: 32, pinFrom: 256 << 10, pipeline: 16, batch: bufferSize, chain: 64 << 10,
 	costs: transport.Costs{
 		InjectCall: 26000, InjectSegment: 12000, InjectByte: 9.3,
 		PackCall: 28000, PackSegment: 10, PackByte: 11.2,

@@ -70,7 +70,7 @@ func (e *endpoint) Name() string { return "verbs" }
 func (e *endpoint) Limits() transport.Limits {
 	return transport.Limits{
 		MaxFrame: bufferSize, Batch: e.class.batch, InFlight: frameWindow * bufferSize,
-		MaxSegment: e.maxRequest, Costs: e.class.costs,
+		MaxSegment: e.maxRequest, Chain: e.class.chain, Costs: e.class.costs,
 	}
 }
 
