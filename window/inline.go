@@ -37,12 +37,21 @@ func (w *core) putDirect(src unsafe.Pointer, size, unit, target, disp int, attrs
 	return inlined(func() error {
 		if len(attrs) == 0 && uint(target) < uint(len(w.direct)) && w.direct[target] != nil {
 			n := w.direct[target]
+			// The flush's barrier waits for the count too, so a word first tries the shorter way to it.
+			switch counts := n.wordPuts.Shard(); {
+			case size != 8, !w.isOpen(n), !counts.Mine():
+			case startsBefore(disp, unit, n.wordsToPut.Load()):
+				counts.AddWord()
+				*memory.Word(n.mem, disp*unit) = *(*uint64)(src)
+				return nil
+			}
 			switch counts := n.counters[stats.Put].Shard(); {
 			case !w.isOpen(n), counts == nil, !counts.Mine():
 			case size == 8:
 				if startsBefore(disp, unit, n.wordsToPut.Load()) {
 					counts.AddWord()
 					*memory.Word(n.mem, disp*unit) = *(*uint64)(src)
+					n.wordPuts.Offer(counts)
 					return nil
 				}
 			case !n.has(mustOrder):

@@ -188,6 +188,7 @@ type near struct {
 	wordsToPut atomic.Uint64
 	// alignedWords counts the words of mem, or is 0 if they can straddle stripes.
 	alignedWords uint
+	wordPuts     stats.Shortcut // to a shard of counters
 	duties       atomic.Uint32
 	rank         int
 	mapped       bool   // mem is the target's memory
