@@ -323,6 +323,9 @@ func (e *Engine) spin(w *waiter, clock *stopwatch, patience time.Duration, done 
 			if e.postponeTick(t); idleSince == 0 {
 				idleSince = t
 			}
+			if t-max(idleSince, s.rescheduled) > tick { // other goroutines may have no P but this
+				s.rescheduled, s.woke = t, true
+			}
 			if tired = t-idleSince > eagerness; t-idleSince > patience && idle > minYields || e.interruption(w) != nil {
 				return false
 			}
