@@ -234,6 +234,7 @@ func (w *core) approach(rank int, c *card, control engine.Control) (*near, error
 	}
 	n := &near{rank: rank, access: w.epoch.Probe(rank), address: c.address, holder: uint32(e.Rank) + 1, counters: w.stats.Traffic(route, stats.Direct)}
 	n.wordPuts.Init()
+	n.wordGets.Init()
 	words, stripes := control.Mem, w.service.stripes.Mem
 	var err error
 	if route == stats.Self {

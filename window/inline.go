@@ -37,7 +37,6 @@ func (w *core) putDirect(src unsafe.Pointer, size, unit, target, disp int, attrs
 	return inlined(func() error {
 		if len(attrs) == 0 && uint(target) < uint(len(w.direct)) && w.direct[target] != nil {
 			n := w.direct[target]
-			// The flush's barrier waits for the count too, so a word first tries the shorter way to it.
 			switch counts := n.wordPuts.Shard(); {
 			case size != 8, !w.isOpen(n), !counts.Mine():
 			case startsBefore(disp, unit, n.wordsToPut.Load()):
@@ -70,12 +69,20 @@ func (w *core) getDirect(dst unsafe.Pointer, size, unit, target, disp int, dutie
 	return inlined(func() error {
 		if len(attrs) == 0 && uint(target) < uint(len(w.direct)) && w.direct[target] != nil {
 			n := w.direct[target]
+			switch counts := n.wordGets.Shard(); {
+			case size != 8, !w.isOpen(n), !counts.Mine(), duties != 0 && n.has(duties):
+			case startsBefore(disp, unit, n.wordsToGet):
+				counts.AddWord()
+				*(*uint64)(dst) = *memory.Word(n.mem, disp*unit)
+				return nil
+			}
 			switch counts := n.counters[stats.Get].Shard(); {
 			case !w.isOpen(n), counts == nil, !counts.Mine(), duties != 0 && n.has(duties):
 			case size == 8:
 				if startsBefore(disp, unit, n.wordsToGet) {
 					counts.AddWord()
 					*(*uint64)(dst) = *memory.Word(n.mem, disp*unit)
+					n.wordGets.Offer(counts)
 					return nil
 				}
 			case n.fits(disp, unit, size):

@@ -188,11 +188,12 @@ type near struct {
 	wordsToPut atomic.Uint64
 	// alignedWords counts the words of mem, or is 0 if they can straddle stripes.
 	alignedWords uint
-	wordPuts     stats.Shortcut // to a shard of counters
-	duties       atomic.Uint32
-	rank         int
-	mapped       bool   // mem is the target's memory
-	starts       uint64 // epochs that this rank has started on it
+	// Words try these ways to their counters first.
+	wordPuts, wordGets stats.Shortcut
+	duties             atomic.Uint32
+	rank               int
+	mapped             bool   // mem is the target's memory
+	starts             uint64 // epochs that this rank has started on it
 }
 
 // The duties of a flush of a direct target. None is ever lifted.
