@@ -19,10 +19,10 @@ const (
 	streamMove = 16 << 20
 )
 
-// The greatest sizes that moveLong and deliverLong copy by themselves.
-var directMove, directDeliver int //nolint:unused // only assembly reads them
+// The greatest sizes that moveLong and deliverLong copy by themselves: 0 but for the set in use.
+var directMoveAVX2, directDeliverAVX2, directMoveAVX512, directDeliverAVX512 int //nolint:unused // only assembly reads them
 
-var _, _ = moveOther, deliverOther // only assembly calls them
+var _, _, _, _ = moveAVX2, deliverAVX2, moveOther, deliverOther // only assembly calls them
 
 // moveOther is the rest of Move. The assembly of moveLong jumps here.
 func moveOther(dst, src *byte, n int) {

@@ -32,14 +32,16 @@ func instructionSets() []instructionSet {
 
 // install sets up the set's copy kernels, and returns its reductions.
 func (set instructionSet) install() []reduction {
-	directMove, directDeliver = 0, 0
+	directMoveAVX2, directDeliverAVX2, directMoveAVX512, directDeliverAVX512 = 0, 0, 0, 0
 	if set == plainGo {
 		return nil
 	}
 	copyBlocks, reductions := copyBlocksAVX2, reductionsAVX2
 	if set == avx512 {
 		copyBlocks, reductions = copyBlocksAVX512, reductionsAVX512
-		copier.list, directMove, directDeliver = copyListAVX512, loopMove, stringDeliver-1
+		copier.list, directMoveAVX512, directDeliverAVX512 = copyListAVX512, loopMove, stringDeliver-1
+	} else {
+		directMoveAVX2, directDeliverAVX2 = loopMove, stringDeliver-1
 	}
 	for size := vectorBytes + 1; size < len(copyKernels); size++ {
 		copyKernels[size] = copyBlocks
@@ -87,15 +89,17 @@ func permuteRecords(dst, src rows, fields []field, count int) bool {
 	return true
 }
 
-var transposeKernels = [...]func(dst, src unsafe.Pointer, count, dstStride, srcStride int){
-	4: transpose4AVX512, 8: transpose8AVX512, 16: transpose16AVX512,
+var transposeKernels = [...][17]func(dst, src unsafe.Pointer, count, dstStride, srcStride int){
+	avx2:   {4: transpose4AVX2, 8: transpose8AVX2, 16: transpose16AVX2},
+	avx512: {4: transpose4AVX512, 8: transpose8AVX512, 16: transpose16AVX512},
 }
 
-// transposeVectors copies as much of a grid as whole square tiles of vectors
+// transposeVectors copies as much of a grid as whole square tiles of cache lines
 // cover, and returns that height and width. The rows of dst and the columns of
 // src are contiguous.
 func transposeVectors(dst, src grid, size, height, width int) (rowsDone, colsDone int) {
-	if active != avx512 || size >= len(transposeKernels) || transposeKernels[size] == nil {
+	kernels := &transposeKernels[active]
+	if size >= len(kernels) || kernels[size] == nil {
 		return 0, 0
 	}
 	const band = 256 // columns whose pages and cache lines the next rows reuse
@@ -103,7 +107,7 @@ func transposeVectors(dst, src grid, size, height, width int) (rowsDone, colsDon
 	height, width = height&-n, width&-n
 	for col := 0; col < width; col += band {
 		for row := 0; row < height; row += n {
-			transposeKernels[size](dst.from(row, col).first, src.from(row, col).first, min(band, width-col)/n, dst.rowStride, src.colStride)
+			kernels[size](dst.from(row, col).first, src.from(row, col).first, min(band, width-col)/n, dst.rowStride, src.colStride)
 			checkpoint()
 		}
 	}

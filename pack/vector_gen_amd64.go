@@ -397,6 +397,21 @@ func copyAVX2(dst, src unsafe.Pointer, size int)
 //go:noescape
 func streamAVX2(dst, src unsafe.Pointer, size int)
 
+//go:noescape
+func moveAVX2(dst, src *byte, size int)
+
+//go:noescape
+func deliverAVX2(dst, src *byte, size int)
+
+//go:noescape
+func transpose4AVX2(dst, src unsafe.Pointer, count, dstStride, srcStride int)
+
+//go:noescape
+func transpose8AVX2(dst, src unsafe.Pointer, count, dstStride, srcStride int)
+
+//go:noescape
+func transpose16AVX2(dst, src unsafe.Pointer, count, dstStride, srcStride int)
+
 var reductionsAVX512 = []reduction{
 	{datatype.Sum, datatype.KindInt8, sumUint8AVX512, fetchSumUint8AVX512},
 	{datatype.Sum, datatype.KindUint8, sumUint8AVX512, fetchSumUint8AVX512},
@@ -791,6 +806,15 @@ func moveLong(dst, src *byte, size int)
 func deliverLong(dst, src *byte, size int)
 
 //go:noescape
+func transpose4AVX512(dst, src unsafe.Pointer, count, dstStride, srcStride int)
+
+//go:noescape
+func transpose8AVX512(dst, src unsafe.Pointer, count, dstStride, srcStride int)
+
+//go:noescape
+func transpose16AVX512(dst, src unsafe.Pointer, count, dstStride, srcStride int)
+
+//go:noescape
 func repMove(dst, src unsafe.Pointer, size int)
 
 //go:noescape
@@ -804,12 +828,3 @@ func permute32AVX512(dst, src unsafe.Pointer, count, dstStride, srcStride int, d
 
 //go:noescape
 func permute64AVX512(dst, src unsafe.Pointer, count, dstStride, srcStride int, dstOffsets, srcOffsets *int, dstMask, srcMask uint64, order *[64]byte)
-
-//go:noescape
-func transpose4AVX512(dst, src unsafe.Pointer, count, dstStride, srcStride int)
-
-//go:noescape
-func transpose8AVX512(dst, src unsafe.Pointer, count, dstStride, srcStride int)
-
-//go:noescape
-func transpose16AVX512(dst, src unsafe.Pointer, count, dstStride, srcStride int)

@@ -12155,6 +12155,98 @@ TEXT ·copyBlocksAVX2(SB), NOSPLIT, $0-64
 	MOVQ srcStride+40(FP), DI
 	MOVQ srcOffsets+56(FP), R8
 	MOVQ size+16(FP), R9
+	CMPQ R9, $0x00000028
+	JA   over40
+	MOVQ BX, R10
+	ORQ  R8, R10
+	JZ   upto40_strided
+
+upto40_indexed:
+	MOVQ  CX, R11
+	ADDQ  DX, CX
+	MOVQ  SI, R12
+	ADDQ  DI, SI
+	TESTQ BX, BX
+	JZ    upto40_dst
+	ADDQ  (BX), R11
+	ADDQ  $0x08, BX
+
+upto40_dst:
+	TESTQ R8, R8
+	JZ    upto40_src
+	ADDQ  (R8), R12
+	ADDQ  $0x08, R8
+
+upto40_src:
+	JMP upto40
+
+upto40_next:
+	TESTQ R10, R10
+	JNZ   upto40_indexed
+
+upto40_strided:
+	MOVQ CX, R11
+	ADDQ DX, CX
+	MOVQ SI, R12
+	ADDQ DI, SI
+
+upto40:
+	VMOVUPS (R12), Y0
+	VMOVQ   -8(R12)(R9*1), X1
+	VMOVUPS Y0, (R11)
+	VMOVQ   X1, -8(R11)(R9*1)
+	DECQ    AX
+	JNZ     upto40_next
+	VZEROUPPER
+	RET
+
+over40:
+	CMPQ R9, $0x00000030
+	JA   over48
+	MOVQ BX, R10
+	ORQ  R8, R10
+	JZ   upto48_strided
+
+upto48_indexed:
+	MOVQ  CX, R11
+	ADDQ  DX, CX
+	MOVQ  SI, R12
+	ADDQ  DI, SI
+	TESTQ BX, BX
+	JZ    upto48_dst
+	ADDQ  (BX), R11
+	ADDQ  $0x08, BX
+
+upto48_dst:
+	TESTQ R8, R8
+	JZ    upto48_src
+	ADDQ  (R8), R12
+	ADDQ  $0x08, R8
+
+upto48_src:
+	JMP upto48
+
+upto48_next:
+	TESTQ R10, R10
+	JNZ   upto48_indexed
+
+upto48_strided:
+	MOVQ CX, R11
+	ADDQ DX, CX
+	MOVQ SI, R12
+	ADDQ DI, SI
+
+upto48:
+	VMOVUPS (R12), Y0
+	VMOVUPS -16(R12)(R9*1), X1
+	VMOVUPS Y0, (R11)
+	VMOVUPS X1, -16(R11)(R9*1)
+	DECQ    AX
+	JNZ     upto48_next
+	VZEROUPPER
+	RET
+
+over48:
 	CMPQ R9, $0x00000040
 	JA   over64
 	MOVQ BX, R10
@@ -12414,6 +12506,646 @@ last:
 	VMOVUPS  -32(DX)(AX*1), Y0
 	VMOVUPS  Y0, -32(CX)(AX*1)
 	SFENCE
+	VZEROUPPER
+	RET
+
+// func moveAVX2(dst *byte, src *byte, size int)
+// Requires: AVX
+TEXT ·moveAVX2(SB), NOSPLIT, $0-24
+	MOVQ    size+16(FP), AX
+	MOVQ    dst+0(FP), CX
+	MOVQ    src+8(FP), DX
+	CMPQ    AX, ·directMoveAVX2+0(SB)
+	JA      other
+	CMPQ    AX, $0x00000200
+	JA      long
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	VMOVUPS 64(DX), Y2
+	VMOVUPS 96(DX), Y3
+	VMOVUPS 128(DX), Y4
+	VMOVUPS 160(DX), Y5
+	VMOVUPS 192(DX), Y6
+	VMOVUPS 224(DX), Y7
+	VMOVUPS -256(DX)(AX*1), Y8
+	VMOVUPS -224(DX)(AX*1), Y9
+	VMOVUPS -192(DX)(AX*1), Y10
+	VMOVUPS -160(DX)(AX*1), Y11
+	VMOVUPS -128(DX)(AX*1), Y12
+	VMOVUPS -96(DX)(AX*1), Y13
+	VMOVUPS -64(DX)(AX*1), Y14
+	VMOVUPS -32(DX)(AX*1), Y15
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	VMOVUPS Y2, 64(CX)
+	VMOVUPS Y3, 96(CX)
+	VMOVUPS Y4, 128(CX)
+	VMOVUPS Y5, 160(CX)
+	VMOVUPS Y6, 192(CX)
+	VMOVUPS Y7, 224(CX)
+	VMOVUPS Y8, -256(CX)(AX*1)
+	VMOVUPS Y9, -224(CX)(AX*1)
+	VMOVUPS Y10, -192(CX)(AX*1)
+	VMOVUPS Y11, -160(CX)(AX*1)
+	VMOVUPS Y12, -128(CX)(AX*1)
+	VMOVUPS Y13, -96(CX)(AX*1)
+	VMOVUPS Y14, -64(CX)(AX*1)
+	VMOVUPS Y15, -32(CX)(AX*1)
+	VZEROUPPER
+	RET
+
+long:
+	LEAQ    (CX)(AX*1), BX
+	SUBQ    DX, BX
+	LEAQ    (AX)(AX*1), SI
+	CMPQ    BX, SI
+	JB      other
+	LEAQ    -97(CX)(AX*1), SI
+	ANDQ    $-32, SI
+	SUBQ    CX, SI
+	MOVQ    CX, BX
+	NEGQ    BX
+	ANDQ    $0x0000001f, BX
+	JZ      aligned
+	VMOVUPS (DX), Y0
+	VMOVUPS Y0, (CX)
+
+aligned:
+	CMPQ BX, SI
+	JAE  last
+
+loop:
+	VMOVUPS (DX)(BX*1), Y0
+	VMOVUPS 32(DX)(BX*1), Y1
+	VMOVUPS 64(DX)(BX*1), Y2
+	VMOVUPS 96(DX)(BX*1), Y3
+	VMOVUPS Y0, (CX)(BX*1)
+	VMOVUPS Y1, 32(CX)(BX*1)
+	VMOVUPS Y2, 64(CX)(BX*1)
+	VMOVUPS Y3, 96(CX)(BX*1)
+	ADDQ    $0x00000080, BX
+	CMPQ    BX, SI
+	JB      loop
+
+last:
+	VMOVUPS (DX)(SI*1), Y0
+	VMOVUPS 32(DX)(SI*1), Y1
+	VMOVUPS 64(DX)(SI*1), Y2
+	VMOVUPS Y0, (CX)(SI*1)
+	VMOVUPS Y1, 32(CX)(SI*1)
+	VMOVUPS Y2, 64(CX)(SI*1)
+	VMOVUPS -32(DX)(AX*1), Y0
+	VMOVUPS Y0, -32(CX)(AX*1)
+	VZEROUPPER
+	RET
+
+other:
+	JMP ·moveOther+0(SB)
+
+// func deliverAVX2(dst *byte, src *byte, size int)
+// Requires: AVX
+TEXT ·deliverAVX2(SB), NOSPLIT, $0-24
+	MOVQ    size+16(FP), AX
+	MOVQ    dst+0(FP), CX
+	MOVQ    src+8(FP), DX
+	CMPQ    AX, ·directDeliverAVX2+0(SB)
+	JA      other
+	CMPQ    AX, $0x00000200
+	JA      long
+	VMOVUPS (DX), Y0
+	VMOVUPS 32(DX), Y1
+	VMOVUPS 64(DX), Y2
+	VMOVUPS 96(DX), Y3
+	VMOVUPS 128(DX), Y4
+	VMOVUPS 160(DX), Y5
+	VMOVUPS 192(DX), Y6
+	VMOVUPS 224(DX), Y7
+	VMOVUPS -256(DX)(AX*1), Y8
+	VMOVUPS -224(DX)(AX*1), Y9
+	VMOVUPS -192(DX)(AX*1), Y10
+	VMOVUPS -160(DX)(AX*1), Y11
+	VMOVUPS -128(DX)(AX*1), Y12
+	VMOVUPS -96(DX)(AX*1), Y13
+	VMOVUPS -64(DX)(AX*1), Y14
+	VMOVUPS -32(DX)(AX*1), Y15
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, 32(CX)
+	VMOVUPS Y2, 64(CX)
+	VMOVUPS Y3, 96(CX)
+	VMOVUPS Y4, 128(CX)
+	VMOVUPS Y5, 160(CX)
+	VMOVUPS Y6, 192(CX)
+	VMOVUPS Y7, 224(CX)
+	VMOVUPS Y8, -256(CX)(AX*1)
+	VMOVUPS Y9, -224(CX)(AX*1)
+	VMOVUPS Y10, -192(CX)(AX*1)
+	VMOVUPS Y11, -160(CX)(AX*1)
+	VMOVUPS Y12, -128(CX)(AX*1)
+	VMOVUPS Y13, -96(CX)(AX*1)
+	VMOVUPS Y14, -64(CX)(AX*1)
+	VMOVUPS Y15, -32(CX)(AX*1)
+	VZEROUPPER
+	RET
+
+long:
+	LEAQ    (CX)(AX*1), BX
+	SUBQ    DX, BX
+	LEAQ    (AX)(AX*1), SI
+	CMPQ    BX, SI
+	JB      other
+	LEAQ    -97(CX)(AX*1), SI
+	ANDQ    $-32, SI
+	SUBQ    CX, SI
+	MOVQ    CX, BX
+	NEGQ    BX
+	ANDQ    $0x0000001f, BX
+	JZ      aligned
+	VMOVUPS (DX), Y0
+	VMOVUPS Y0, (CX)
+
+aligned:
+	CMPQ BX, SI
+	JAE  last
+
+loop:
+	VMOVUPS (DX)(BX*1), Y0
+	VMOVUPS 32(DX)(BX*1), Y1
+	VMOVUPS 64(DX)(BX*1), Y2
+	VMOVUPS 96(DX)(BX*1), Y3
+	VMOVUPS Y0, (CX)(BX*1)
+	VMOVUPS Y1, 32(CX)(BX*1)
+	VMOVUPS Y2, 64(CX)(BX*1)
+	VMOVUPS Y3, 96(CX)(BX*1)
+	ADDQ    $0x00000080, BX
+	CMPQ    BX, SI
+	JB      loop
+
+last:
+	VMOVUPS (DX)(SI*1), Y0
+	VMOVUPS 32(DX)(SI*1), Y1
+	VMOVUPS 64(DX)(SI*1), Y2
+	VMOVUPS Y0, (CX)(SI*1)
+	VMOVUPS Y1, 32(CX)(SI*1)
+	VMOVUPS Y2, 64(CX)(SI*1)
+	VMOVUPS -32(DX)(AX*1), Y0
+	VMOVUPS Y0, -32(CX)(AX*1)
+	VZEROUPPER
+	RET
+
+other:
+	JMP ·deliverOther+0(SB)
+
+// func transpose4AVX2(dst uintptr, src uintptr, count int, dstStride int, srcStride int)
+// Requires: AVX
+TEXT ·transpose4AVX2(SB), NOSPLIT, $0-40
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ count+16(FP), DX
+	MOVQ dstStride+24(FP), BX
+	MOVQ srcStride+32(FP), SI
+
+tile:
+	MOVQ        AX, R8
+	MOVQ        CX, DI
+	VMOVUPS     (DI), X0
+	ADDQ        SI, DI
+	VMOVUPS     (DI), X1
+	ADDQ        SI, DI
+	VMOVUPS     (DI), X2
+	ADDQ        SI, DI
+	VMOVUPS     (DI), X3
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, (DI), Y0, Y0
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, (DI), Y1, Y1
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, (DI), Y2, Y2
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, (DI), Y3, Y3
+	ADDQ        SI, DI
+	VUNPCKLPS   Y2, Y0, Y4
+	VUNPCKHPS   Y2, Y0, Y0
+	VUNPCKLPS   Y3, Y1, Y2
+	VUNPCKHPS   Y3, Y1, Y1
+	VUNPCKLPS   Y2, Y4, Y3
+	VUNPCKHPS   Y2, Y4, Y4
+	VUNPCKLPS   Y1, Y0, Y2
+	VUNPCKHPS   Y1, Y0, Y0
+	VMOVUPS     (DI), X5
+	ADDQ        SI, DI
+	VMOVUPS     (DI), X6
+	ADDQ        SI, DI
+	VMOVUPS     (DI), X7
+	ADDQ        SI, DI
+	VMOVUPS     (DI), X8
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, (DI), Y5, Y5
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, (DI), Y6, Y6
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, (DI), Y7, Y7
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, (DI), Y8, Y8
+	ADDQ        SI, DI
+	VUNPCKLPS   Y7, Y5, Y9
+	VUNPCKHPS   Y7, Y5, Y5
+	VUNPCKLPS   Y8, Y6, Y7
+	VUNPCKHPS   Y8, Y6, Y6
+	VUNPCKLPS   Y7, Y9, Y8
+	VUNPCKHPS   Y7, Y9, Y9
+	VUNPCKLPS   Y6, Y5, Y7
+	VUNPCKHPS   Y6, Y5, Y5
+	VMOVUPS     Y3, (R8)
+	VMOVUPS     Y8, 32(R8)
+	ADDQ        BX, R8
+	VMOVUPS     Y4, (R8)
+	VMOVUPS     Y9, 32(R8)
+	ADDQ        BX, R8
+	VMOVUPS     Y2, (R8)
+	VMOVUPS     Y7, 32(R8)
+	ADDQ        BX, R8
+	VMOVUPS     Y0, (R8)
+	VMOVUPS     Y5, 32(R8)
+	ADDQ        BX, R8
+	MOVQ        CX, DI
+	VMOVUPS     16(DI), X0
+	ADDQ        SI, DI
+	VMOVUPS     16(DI), X1
+	ADDQ        SI, DI
+	VMOVUPS     16(DI), X2
+	ADDQ        SI, DI
+	VMOVUPS     16(DI), X3
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, 16(DI), Y0, Y0
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, 16(DI), Y1, Y1
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, 16(DI), Y2, Y2
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, 16(DI), Y3, Y3
+	ADDQ        SI, DI
+	VUNPCKLPS   Y2, Y0, Y4
+	VUNPCKHPS   Y2, Y0, Y0
+	VUNPCKLPS   Y3, Y1, Y2
+	VUNPCKHPS   Y3, Y1, Y1
+	VUNPCKLPS   Y2, Y4, Y3
+	VUNPCKHPS   Y2, Y4, Y4
+	VUNPCKLPS   Y1, Y0, Y2
+	VUNPCKHPS   Y1, Y0, Y0
+	VMOVUPS     16(DI), X5
+	ADDQ        SI, DI
+	VMOVUPS     16(DI), X6
+	ADDQ        SI, DI
+	VMOVUPS     16(DI), X7
+	ADDQ        SI, DI
+	VMOVUPS     16(DI), X8
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, 16(DI), Y5, Y5
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, 16(DI), Y6, Y6
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, 16(DI), Y7, Y7
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, 16(DI), Y8, Y8
+	ADDQ        SI, DI
+	VUNPCKLPS   Y7, Y5, Y9
+	VUNPCKHPS   Y7, Y5, Y5
+	VUNPCKLPS   Y8, Y6, Y7
+	VUNPCKHPS   Y8, Y6, Y6
+	VUNPCKLPS   Y7, Y9, Y8
+	VUNPCKHPS   Y7, Y9, Y9
+	VUNPCKLPS   Y6, Y5, Y7
+	VUNPCKHPS   Y6, Y5, Y5
+	VMOVUPS     Y3, (R8)
+	VMOVUPS     Y8, 32(R8)
+	ADDQ        BX, R8
+	VMOVUPS     Y4, (R8)
+	VMOVUPS     Y9, 32(R8)
+	ADDQ        BX, R8
+	VMOVUPS     Y2, (R8)
+	VMOVUPS     Y7, 32(R8)
+	ADDQ        BX, R8
+	VMOVUPS     Y0, (R8)
+	VMOVUPS     Y5, 32(R8)
+	ADDQ        BX, R8
+	MOVQ        CX, DI
+	VMOVUPS     32(DI), X0
+	ADDQ        SI, DI
+	VMOVUPS     32(DI), X1
+	ADDQ        SI, DI
+	VMOVUPS     32(DI), X2
+	ADDQ        SI, DI
+	VMOVUPS     32(DI), X3
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, 32(DI), Y0, Y0
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, 32(DI), Y1, Y1
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, 32(DI), Y2, Y2
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, 32(DI), Y3, Y3
+	ADDQ        SI, DI
+	VUNPCKLPS   Y2, Y0, Y4
+	VUNPCKHPS   Y2, Y0, Y0
+	VUNPCKLPS   Y3, Y1, Y2
+	VUNPCKHPS   Y3, Y1, Y1
+	VUNPCKLPS   Y2, Y4, Y3
+	VUNPCKHPS   Y2, Y4, Y4
+	VUNPCKLPS   Y1, Y0, Y2
+	VUNPCKHPS   Y1, Y0, Y0
+	VMOVUPS     32(DI), X5
+	ADDQ        SI, DI
+	VMOVUPS     32(DI), X6
+	ADDQ        SI, DI
+	VMOVUPS     32(DI), X7
+	ADDQ        SI, DI
+	VMOVUPS     32(DI), X8
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, 32(DI), Y5, Y5
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, 32(DI), Y6, Y6
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, 32(DI), Y7, Y7
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, 32(DI), Y8, Y8
+	ADDQ        SI, DI
+	VUNPCKLPS   Y7, Y5, Y9
+	VUNPCKHPS   Y7, Y5, Y5
+	VUNPCKLPS   Y8, Y6, Y7
+	VUNPCKHPS   Y8, Y6, Y6
+	VUNPCKLPS   Y7, Y9, Y8
+	VUNPCKHPS   Y7, Y9, Y9
+	VUNPCKLPS   Y6, Y5, Y7
+	VUNPCKHPS   Y6, Y5, Y5
+	VMOVUPS     Y3, (R8)
+	VMOVUPS     Y8, 32(R8)
+	ADDQ        BX, R8
+	VMOVUPS     Y4, (R8)
+	VMOVUPS     Y9, 32(R8)
+	ADDQ        BX, R8
+	VMOVUPS     Y2, (R8)
+	VMOVUPS     Y7, 32(R8)
+	ADDQ        BX, R8
+	VMOVUPS     Y0, (R8)
+	VMOVUPS     Y5, 32(R8)
+	ADDQ        BX, R8
+	MOVQ        CX, DI
+	VMOVUPS     48(DI), X0
+	ADDQ        SI, DI
+	VMOVUPS     48(DI), X1
+	ADDQ        SI, DI
+	VMOVUPS     48(DI), X2
+	ADDQ        SI, DI
+	VMOVUPS     48(DI), X3
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, 48(DI), Y0, Y0
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, 48(DI), Y1, Y1
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, 48(DI), Y2, Y2
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, 48(DI), Y3, Y3
+	ADDQ        SI, DI
+	VUNPCKLPS   Y2, Y0, Y4
+	VUNPCKHPS   Y2, Y0, Y0
+	VUNPCKLPS   Y3, Y1, Y2
+	VUNPCKHPS   Y3, Y1, Y1
+	VUNPCKLPS   Y2, Y4, Y3
+	VUNPCKHPS   Y2, Y4, Y4
+	VUNPCKLPS   Y1, Y0, Y2
+	VUNPCKHPS   Y1, Y0, Y0
+	VMOVUPS     48(DI), X5
+	ADDQ        SI, DI
+	VMOVUPS     48(DI), X6
+	ADDQ        SI, DI
+	VMOVUPS     48(DI), X7
+	ADDQ        SI, DI
+	VMOVUPS     48(DI), X8
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, 48(DI), Y5, Y5
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, 48(DI), Y6, Y6
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, 48(DI), Y7, Y7
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, 48(DI), Y8, Y8
+	ADDQ        SI, DI
+	VUNPCKLPS   Y7, Y5, Y9
+	VUNPCKHPS   Y7, Y5, Y5
+	VUNPCKLPS   Y8, Y6, Y7
+	VUNPCKHPS   Y8, Y6, Y6
+	VUNPCKLPS   Y7, Y9, Y8
+	VUNPCKHPS   Y7, Y9, Y9
+	VUNPCKLPS   Y6, Y5, Y7
+	VUNPCKHPS   Y6, Y5, Y5
+	VMOVUPS     Y3, (R8)
+	VMOVUPS     Y8, 32(R8)
+	ADDQ        BX, R8
+	VMOVUPS     Y4, (R8)
+	VMOVUPS     Y9, 32(R8)
+	ADDQ        BX, R8
+	VMOVUPS     Y2, (R8)
+	VMOVUPS     Y7, 32(R8)
+	ADDQ        BX, R8
+	VMOVUPS     Y0, (R8)
+	VMOVUPS     Y5, 32(R8)
+	ADDQ        BX, R8
+	MOVQ        DI, CX
+	ADDQ        $0x00000040, AX
+	DECQ        DX
+	JNZ         tile
+	VZEROUPPER
+	RET
+
+// func transpose8AVX2(dst uintptr, src uintptr, count int, dstStride int, srcStride int)
+// Requires: AVX
+TEXT ·transpose8AVX2(SB), NOSPLIT, $0-40
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ count+16(FP), DX
+	MOVQ dstStride+24(FP), BX
+	MOVQ srcStride+32(FP), SI
+
+tile:
+	MOVQ        AX, R8
+	MOVQ        CX, DI
+	VMOVUPS     (DI), X0
+	ADDQ        SI, DI
+	VMOVUPS     (DI), X1
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, (DI), Y0, Y0
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, (DI), Y1, Y1
+	ADDQ        SI, DI
+	VUNPCKLPD   Y1, Y0, Y2
+	VUNPCKHPD   Y1, Y0, Y0
+	VMOVUPS     (DI), X3
+	ADDQ        SI, DI
+	VMOVUPS     (DI), X4
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, (DI), Y3, Y3
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, (DI), Y4, Y4
+	ADDQ        SI, DI
+	VUNPCKLPD   Y4, Y3, Y5
+	VUNPCKHPD   Y4, Y3, Y3
+	VMOVUPS     Y2, (R8)
+	VMOVUPS     Y5, 32(R8)
+	ADDQ        BX, R8
+	VMOVUPS     Y0, (R8)
+	VMOVUPS     Y3, 32(R8)
+	ADDQ        BX, R8
+	MOVQ        CX, DI
+	VMOVUPS     16(DI), X0
+	ADDQ        SI, DI
+	VMOVUPS     16(DI), X1
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, 16(DI), Y0, Y0
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, 16(DI), Y1, Y1
+	ADDQ        SI, DI
+	VUNPCKLPD   Y1, Y0, Y2
+	VUNPCKHPD   Y1, Y0, Y0
+	VMOVUPS     16(DI), X3
+	ADDQ        SI, DI
+	VMOVUPS     16(DI), X4
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, 16(DI), Y3, Y3
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, 16(DI), Y4, Y4
+	ADDQ        SI, DI
+	VUNPCKLPD   Y4, Y3, Y5
+	VUNPCKHPD   Y4, Y3, Y3
+	VMOVUPS     Y2, (R8)
+	VMOVUPS     Y5, 32(R8)
+	ADDQ        BX, R8
+	VMOVUPS     Y0, (R8)
+	VMOVUPS     Y3, 32(R8)
+	ADDQ        BX, R8
+	MOVQ        CX, DI
+	VMOVUPS     32(DI), X0
+	ADDQ        SI, DI
+	VMOVUPS     32(DI), X1
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, 32(DI), Y0, Y0
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, 32(DI), Y1, Y1
+	ADDQ        SI, DI
+	VUNPCKLPD   Y1, Y0, Y2
+	VUNPCKHPD   Y1, Y0, Y0
+	VMOVUPS     32(DI), X3
+	ADDQ        SI, DI
+	VMOVUPS     32(DI), X4
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, 32(DI), Y3, Y3
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, 32(DI), Y4, Y4
+	ADDQ        SI, DI
+	VUNPCKLPD   Y4, Y3, Y5
+	VUNPCKHPD   Y4, Y3, Y3
+	VMOVUPS     Y2, (R8)
+	VMOVUPS     Y5, 32(R8)
+	ADDQ        BX, R8
+	VMOVUPS     Y0, (R8)
+	VMOVUPS     Y3, 32(R8)
+	ADDQ        BX, R8
+	MOVQ        CX, DI
+	VMOVUPS     48(DI), X0
+	ADDQ        SI, DI
+	VMOVUPS     48(DI), X1
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, 48(DI), Y0, Y0
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, 48(DI), Y1, Y1
+	ADDQ        SI, DI
+	VUNPCKLPD   Y1, Y0, Y2
+	VUNPCKHPD   Y1, Y0, Y0
+	VMOVUPS     48(DI), X3
+	ADDQ        SI, DI
+	VMOVUPS     48(DI), X4
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, 48(DI), Y3, Y3
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, 48(DI), Y4, Y4
+	ADDQ        SI, DI
+	VUNPCKLPD   Y4, Y3, Y5
+	VUNPCKHPD   Y4, Y3, Y3
+	VMOVUPS     Y2, (R8)
+	VMOVUPS     Y5, 32(R8)
+	ADDQ        BX, R8
+	VMOVUPS     Y0, (R8)
+	VMOVUPS     Y3, 32(R8)
+	ADDQ        BX, R8
+	MOVQ        DI, CX
+	ADDQ        $0x00000040, AX
+	DECQ        DX
+	JNZ         tile
+	VZEROUPPER
+	RET
+
+// func transpose16AVX2(dst uintptr, src uintptr, count int, dstStride int, srcStride int)
+// Requires: AVX
+TEXT ·transpose16AVX2(SB), NOSPLIT, $0-40
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ count+16(FP), DX
+	MOVQ dstStride+24(FP), BX
+	MOVQ srcStride+32(FP), SI
+
+tile:
+	MOVQ        AX, R8
+	MOVQ        CX, DI
+	VMOVUPS     (DI), X0
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, (DI), Y0, Y0
+	ADDQ        SI, DI
+	VMOVUPS     (DI), X2
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, (DI), Y2, Y2
+	ADDQ        SI, DI
+	VMOVUPS     Y0, (R8)
+	VMOVUPS     Y2, 32(R8)
+	ADDQ        BX, R8
+	MOVQ        CX, DI
+	VMOVUPS     16(DI), X0
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, 16(DI), Y0, Y0
+	ADDQ        SI, DI
+	VMOVUPS     16(DI), X2
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, 16(DI), Y2, Y2
+	ADDQ        SI, DI
+	VMOVUPS     Y0, (R8)
+	VMOVUPS     Y2, 32(R8)
+	ADDQ        BX, R8
+	MOVQ        CX, DI
+	VMOVUPS     32(DI), X0
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, 32(DI), Y0, Y0
+	ADDQ        SI, DI
+	VMOVUPS     32(DI), X2
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, 32(DI), Y2, Y2
+	ADDQ        SI, DI
+	VMOVUPS     Y0, (R8)
+	VMOVUPS     Y2, 32(R8)
+	ADDQ        BX, R8
+	MOVQ        CX, DI
+	VMOVUPS     48(DI), X0
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, 48(DI), Y0, Y0
+	ADDQ        SI, DI
+	VMOVUPS     48(DI), X2
+	ADDQ        SI, DI
+	VINSERTF128 $0x01, 48(DI), Y2, Y2
+	ADDQ        SI, DI
+	VMOVUPS     Y0, (R8)
+	VMOVUPS     Y2, 32(R8)
+	ADDQ        BX, R8
+	MOVQ        DI, CX
+	ADDQ        $0x00000040, AX
+	DECQ        DX
+	JNZ         tile
 	VZEROUPPER
 	RET
 
@@ -25647,7 +26379,7 @@ TEXT ·moveLong(SB), NOSPLIT, $0-24
 	MOVQ    size+16(FP), AX
 	MOVQ    dst+0(FP), CX
 	MOVQ    src+8(FP), DX
-	CMPQ    AX, ·directMove+0(SB)
+	CMPQ    AX, ·directMoveAVX512+0(SB)
 	JA      other
 	CMPQ    AX, $0x00000200
 	JA      long
@@ -25714,7 +26446,7 @@ last:
 	RET
 
 other:
-	JMP ·moveOther+0(SB)
+	JMP ·moveAVX2+0(SB)
 
 // func deliverLong(dst *byte, src *byte, size int)
 // Requires: AVX512F
@@ -25722,7 +26454,7 @@ TEXT ·deliverLong(SB), NOSPLIT, $0-24
 	MOVQ    size+16(FP), AX
 	MOVQ    dst+0(FP), CX
 	MOVQ    src+8(FP), DX
-	CMPQ    AX, ·directDeliver+0(SB)
+	CMPQ    AX, ·directDeliverAVX512+0(SB)
 	JA      other
 	CMPQ    AX, $0x00000200
 	JA      long
@@ -25789,7 +26521,420 @@ last:
 	RET
 
 other:
-	JMP ·deliverOther+0(SB)
+	JMP ·deliverAVX2+0(SB)
+
+// func transpose4AVX512(dst uintptr, src uintptr, count int, dstStride int, srcStride int)
+// Requires: AVX, AVX512F
+TEXT ·transpose4AVX512(SB), NOSPLIT, $0-40
+	MOVQ    dst+0(FP), AX
+	MOVQ    src+8(FP), CX
+	MOVQ    count+16(FP), DX
+	MOVQ    dstStride+24(FP), BX
+	MOVQ    srcStride+32(FP), SI
+	VMOVUPS interleave4<>+0(SB), Z0
+	VMOVUPS interleave4<>+64(SB), Z1
+
+tile:
+	VMOVUPS  (CX), Z16
+	ADDQ     SI, CX
+	VMOVUPS  (CX), Z17
+	ADDQ     SI, CX
+	VMOVUPS  (CX), Z18
+	ADDQ     SI, CX
+	VMOVUPS  (CX), Z19
+	ADDQ     SI, CX
+	VMOVUPS  (CX), Z20
+	ADDQ     SI, CX
+	VMOVUPS  (CX), Z21
+	ADDQ     SI, CX
+	VMOVUPS  (CX), Z22
+	ADDQ     SI, CX
+	VMOVUPS  (CX), Z23
+	ADDQ     SI, CX
+	VMOVUPS  (CX), Z24
+	ADDQ     SI, CX
+	VMOVUPS  (CX), Z25
+	ADDQ     SI, CX
+	VMOVUPS  (CX), Z26
+	ADDQ     SI, CX
+	VMOVUPS  (CX), Z27
+	ADDQ     SI, CX
+	VMOVUPS  (CX), Z28
+	ADDQ     SI, CX
+	VMOVUPS  (CX), Z29
+	ADDQ     SI, CX
+	VMOVUPS  (CX), Z30
+	ADDQ     SI, CX
+	VMOVUPS  (CX), Z31
+	ADDQ     SI, CX
+	VMOVAPS  Z16, Z2
+	VPERMT2D Z24, Z0, Z2
+	VPERMT2D Z24, Z1, Z16
+	VMOVAPS  Z17, Z24
+	VPERMT2D Z25, Z0, Z24
+	VPERMT2D Z25, Z1, Z17
+	VMOVAPS  Z18, Z25
+	VPERMT2D Z26, Z0, Z25
+	VPERMT2D Z26, Z1, Z18
+	VMOVAPS  Z19, Z26
+	VPERMT2D Z27, Z0, Z26
+	VPERMT2D Z27, Z1, Z19
+	VMOVAPS  Z20, Z27
+	VPERMT2D Z28, Z0, Z27
+	VPERMT2D Z28, Z1, Z20
+	VMOVAPS  Z21, Z28
+	VPERMT2D Z29, Z0, Z28
+	VPERMT2D Z29, Z1, Z21
+	VMOVAPS  Z22, Z29
+	VPERMT2D Z30, Z0, Z29
+	VPERMT2D Z30, Z1, Z22
+	VMOVAPS  Z23, Z30
+	VPERMT2D Z31, Z0, Z30
+	VPERMT2D Z31, Z1, Z23
+	VMOVAPS  Z2, Z31
+	VPERMT2D Z27, Z0, Z31
+	VPERMT2D Z27, Z1, Z2
+	VMOVAPS  Z16, Z27
+	VPERMT2D Z20, Z0, Z27
+	VPERMT2D Z20, Z1, Z16
+	VMOVAPS  Z24, Z20
+	VPERMT2D Z28, Z0, Z20
+	VPERMT2D Z28, Z1, Z24
+	VMOVAPS  Z17, Z28
+	VPERMT2D Z21, Z0, Z28
+	VPERMT2D Z21, Z1, Z17
+	VMOVAPS  Z25, Z21
+	VPERMT2D Z29, Z0, Z21
+	VPERMT2D Z29, Z1, Z25
+	VMOVAPS  Z18, Z29
+	VPERMT2D Z22, Z0, Z29
+	VPERMT2D Z22, Z1, Z18
+	VMOVAPS  Z26, Z22
+	VPERMT2D Z30, Z0, Z22
+	VPERMT2D Z30, Z1, Z26
+	VMOVAPS  Z19, Z30
+	VPERMT2D Z23, Z0, Z30
+	VPERMT2D Z23, Z1, Z19
+	VMOVAPS  Z31, Z23
+	VPERMT2D Z21, Z0, Z23
+	VPERMT2D Z21, Z1, Z31
+	VMOVAPS  Z2, Z21
+	VPERMT2D Z25, Z0, Z21
+	VPERMT2D Z25, Z1, Z2
+	VMOVAPS  Z27, Z25
+	VPERMT2D Z29, Z0, Z25
+	VPERMT2D Z29, Z1, Z27
+	VMOVAPS  Z16, Z29
+	VPERMT2D Z18, Z0, Z29
+	VPERMT2D Z18, Z1, Z16
+	VMOVAPS  Z20, Z18
+	VPERMT2D Z22, Z0, Z18
+	VPERMT2D Z22, Z1, Z20
+	VMOVAPS  Z24, Z22
+	VPERMT2D Z26, Z0, Z22
+	VPERMT2D Z26, Z1, Z24
+	VMOVAPS  Z28, Z26
+	VPERMT2D Z30, Z0, Z26
+	VPERMT2D Z30, Z1, Z28
+	VMOVAPS  Z17, Z30
+	VPERMT2D Z19, Z0, Z30
+	VPERMT2D Z19, Z1, Z17
+	VMOVAPS  Z23, Z19
+	VPERMT2D Z18, Z0, Z19
+	VPERMT2D Z18, Z1, Z23
+	VMOVAPS  Z31, Z18
+	VPERMT2D Z20, Z0, Z18
+	VPERMT2D Z20, Z1, Z31
+	VMOVAPS  Z21, Z20
+	VPERMT2D Z22, Z0, Z20
+	VPERMT2D Z22, Z1, Z21
+	VMOVAPS  Z2, Z22
+	VPERMT2D Z24, Z0, Z22
+	VPERMT2D Z24, Z1, Z2
+	VMOVAPS  Z25, Z24
+	VPERMT2D Z26, Z0, Z24
+	VPERMT2D Z26, Z1, Z25
+	VMOVAPS  Z27, Z26
+	VPERMT2D Z28, Z0, Z26
+	VPERMT2D Z28, Z1, Z27
+	VMOVAPS  Z29, Z28
+	VPERMT2D Z30, Z0, Z28
+	VPERMT2D Z30, Z1, Z29
+	VMOVAPS  Z16, Z30
+	VPERMT2D Z17, Z0, Z30
+	VPERMT2D Z17, Z1, Z16
+	MOVQ     AX, DI
+	VMOVUPS  Z19, (DI)
+	ADDQ     BX, DI
+	VMOVUPS  Z23, (DI)
+	ADDQ     BX, DI
+	VMOVUPS  Z18, (DI)
+	ADDQ     BX, DI
+	VMOVUPS  Z31, (DI)
+	ADDQ     BX, DI
+	VMOVUPS  Z20, (DI)
+	ADDQ     BX, DI
+	VMOVUPS  Z21, (DI)
+	ADDQ     BX, DI
+	VMOVUPS  Z22, (DI)
+	ADDQ     BX, DI
+	VMOVUPS  Z2, (DI)
+	ADDQ     BX, DI
+	VMOVUPS  Z24, (DI)
+	ADDQ     BX, DI
+	VMOVUPS  Z25, (DI)
+	ADDQ     BX, DI
+	VMOVUPS  Z26, (DI)
+	ADDQ     BX, DI
+	VMOVUPS  Z27, (DI)
+	ADDQ     BX, DI
+	VMOVUPS  Z28, (DI)
+	ADDQ     BX, DI
+	VMOVUPS  Z29, (DI)
+	ADDQ     BX, DI
+	VMOVUPS  Z30, (DI)
+	ADDQ     BX, DI
+	VMOVUPS  Z16, (DI)
+	ADDQ     BX, DI
+	ADDQ     $0x00000040, AX
+	DECQ     DX
+	JNZ      tile
+	VZEROUPPER
+	RET
+
+DATA interleave4<>+0(SB)/4, $0x00000000
+DATA interleave4<>+4(SB)/4, $0x00000010
+DATA interleave4<>+8(SB)/4, $0x00000001
+DATA interleave4<>+12(SB)/4, $0x00000011
+DATA interleave4<>+16(SB)/4, $0x00000002
+DATA interleave4<>+20(SB)/4, $0x00000012
+DATA interleave4<>+24(SB)/4, $0x00000003
+DATA interleave4<>+28(SB)/4, $0x00000013
+DATA interleave4<>+32(SB)/4, $0x00000004
+DATA interleave4<>+36(SB)/4, $0x00000014
+DATA interleave4<>+40(SB)/4, $0x00000005
+DATA interleave4<>+44(SB)/4, $0x00000015
+DATA interleave4<>+48(SB)/4, $0x00000006
+DATA interleave4<>+52(SB)/4, $0x00000016
+DATA interleave4<>+56(SB)/4, $0x00000007
+DATA interleave4<>+60(SB)/4, $0x00000017
+DATA interleave4<>+64(SB)/4, $0x00000008
+DATA interleave4<>+68(SB)/4, $0x00000018
+DATA interleave4<>+72(SB)/4, $0x00000009
+DATA interleave4<>+76(SB)/4, $0x00000019
+DATA interleave4<>+80(SB)/4, $0x0000000a
+DATA interleave4<>+84(SB)/4, $0x0000001a
+DATA interleave4<>+88(SB)/4, $0x0000000b
+DATA interleave4<>+92(SB)/4, $0x0000001b
+DATA interleave4<>+96(SB)/4, $0x0000000c
+DATA interleave4<>+100(SB)/4, $0x0000001c
+DATA interleave4<>+104(SB)/4, $0x0000000d
+DATA interleave4<>+108(SB)/4, $0x0000001d
+DATA interleave4<>+112(SB)/4, $0x0000000e
+DATA interleave4<>+116(SB)/4, $0x0000001e
+DATA interleave4<>+120(SB)/4, $0x0000000f
+DATA interleave4<>+124(SB)/4, $0x0000001f
+GLOBL interleave4<>(SB), RODATA|NOPTR, $128
+
+// func transpose8AVX512(dst uintptr, src uintptr, count int, dstStride int, srcStride int)
+// Requires: AVX512F
+TEXT ·transpose8AVX512(SB), NOSPLIT, $0-40
+	MOVQ    dst+0(FP), AX
+	MOVQ    src+8(FP), CX
+	MOVQ    count+16(FP), DX
+	MOVQ    dstStride+24(FP), BX
+	MOVQ    srcStride+32(FP), SI
+	VMOVUPS interleave8<>+0(SB), Z24
+	VMOVUPS interleave8<>+64(SB), Z25
+
+tile:
+	VMOVUPS  (CX), Z16
+	ADDQ     SI, CX
+	VMOVUPS  (CX), Z17
+	ADDQ     SI, CX
+	VMOVUPS  (CX), Z18
+	ADDQ     SI, CX
+	VMOVUPS  (CX), Z19
+	ADDQ     SI, CX
+	VMOVUPS  (CX), Z20
+	ADDQ     SI, CX
+	VMOVUPS  (CX), Z21
+	ADDQ     SI, CX
+	VMOVUPS  (CX), Z22
+	ADDQ     SI, CX
+	VMOVUPS  (CX), Z23
+	ADDQ     SI, CX
+	VMOVAPS  Z16, Z26
+	VPERMT2D Z20, Z24, Z26
+	VPERMT2D Z20, Z25, Z16
+	VMOVAPS  Z17, Z20
+	VPERMT2D Z21, Z24, Z20
+	VPERMT2D Z21, Z25, Z17
+	VMOVAPS  Z18, Z21
+	VPERMT2D Z22, Z24, Z21
+	VPERMT2D Z22, Z25, Z18
+	VMOVAPS  Z19, Z22
+	VPERMT2D Z23, Z24, Z22
+	VPERMT2D Z23, Z25, Z19
+	VMOVAPS  Z26, Z23
+	VPERMT2D Z21, Z24, Z23
+	VPERMT2D Z21, Z25, Z26
+	VMOVAPS  Z16, Z21
+	VPERMT2D Z18, Z24, Z21
+	VPERMT2D Z18, Z25, Z16
+	VMOVAPS  Z20, Z18
+	VPERMT2D Z22, Z24, Z18
+	VPERMT2D Z22, Z25, Z20
+	VMOVAPS  Z17, Z22
+	VPERMT2D Z19, Z24, Z22
+	VPERMT2D Z19, Z25, Z17
+	VMOVAPS  Z23, Z19
+	VPERMT2D Z18, Z24, Z19
+	VPERMT2D Z18, Z25, Z23
+	VMOVAPS  Z26, Z18
+	VPERMT2D Z20, Z24, Z18
+	VPERMT2D Z20, Z25, Z26
+	VMOVAPS  Z21, Z20
+	VPERMT2D Z22, Z24, Z20
+	VPERMT2D Z22, Z25, Z21
+	VMOVAPS  Z16, Z22
+	VPERMT2D Z17, Z24, Z22
+	VPERMT2D Z17, Z25, Z16
+	MOVQ     AX, DI
+	VMOVUPS  Z19, (DI)
+	ADDQ     BX, DI
+	VMOVUPS  Z23, (DI)
+	ADDQ     BX, DI
+	VMOVUPS  Z18, (DI)
+	ADDQ     BX, DI
+	VMOVUPS  Z26, (DI)
+	ADDQ     BX, DI
+	VMOVUPS  Z20, (DI)
+	ADDQ     BX, DI
+	VMOVUPS  Z21, (DI)
+	ADDQ     BX, DI
+	VMOVUPS  Z22, (DI)
+	ADDQ     BX, DI
+	VMOVUPS  Z16, (DI)
+	ADDQ     BX, DI
+	ADDQ     $0x00000040, AX
+	DECQ     DX
+	JNZ      tile
+	RET
+
+DATA interleave8<>+0(SB)/4, $0x00000000
+DATA interleave8<>+4(SB)/4, $0x00000001
+DATA interleave8<>+8(SB)/4, $0x00000010
+DATA interleave8<>+12(SB)/4, $0x00000011
+DATA interleave8<>+16(SB)/4, $0x00000002
+DATA interleave8<>+20(SB)/4, $0x00000003
+DATA interleave8<>+24(SB)/4, $0x00000012
+DATA interleave8<>+28(SB)/4, $0x00000013
+DATA interleave8<>+32(SB)/4, $0x00000004
+DATA interleave8<>+36(SB)/4, $0x00000005
+DATA interleave8<>+40(SB)/4, $0x00000014
+DATA interleave8<>+44(SB)/4, $0x00000015
+DATA interleave8<>+48(SB)/4, $0x00000006
+DATA interleave8<>+52(SB)/4, $0x00000007
+DATA interleave8<>+56(SB)/4, $0x00000016
+DATA interleave8<>+60(SB)/4, $0x00000017
+DATA interleave8<>+64(SB)/4, $0x00000008
+DATA interleave8<>+68(SB)/4, $0x00000009
+DATA interleave8<>+72(SB)/4, $0x00000018
+DATA interleave8<>+76(SB)/4, $0x00000019
+DATA interleave8<>+80(SB)/4, $0x0000000a
+DATA interleave8<>+84(SB)/4, $0x0000000b
+DATA interleave8<>+88(SB)/4, $0x0000001a
+DATA interleave8<>+92(SB)/4, $0x0000001b
+DATA interleave8<>+96(SB)/4, $0x0000000c
+DATA interleave8<>+100(SB)/4, $0x0000000d
+DATA interleave8<>+104(SB)/4, $0x0000001c
+DATA interleave8<>+108(SB)/4, $0x0000001d
+DATA interleave8<>+112(SB)/4, $0x0000000e
+DATA interleave8<>+116(SB)/4, $0x0000000f
+DATA interleave8<>+120(SB)/4, $0x0000001e
+DATA interleave8<>+124(SB)/4, $0x0000001f
+GLOBL interleave8<>(SB), RODATA|NOPTR, $128
+
+// func transpose16AVX512(dst uintptr, src uintptr, count int, dstStride int, srcStride int)
+// Requires: AVX512F
+TEXT ·transpose16AVX512(SB), NOSPLIT, $0-40
+	MOVQ    dst+0(FP), AX
+	MOVQ    src+8(FP), CX
+	MOVQ    count+16(FP), DX
+	MOVQ    dstStride+24(FP), BX
+	MOVQ    srcStride+32(FP), SI
+	VMOVUPS interleave16<>+0(SB), Z20
+	VMOVUPS interleave16<>+64(SB), Z21
+
+tile:
+	VMOVUPS  (CX), Z16
+	ADDQ     SI, CX
+	VMOVUPS  (CX), Z17
+	ADDQ     SI, CX
+	VMOVUPS  (CX), Z18
+	ADDQ     SI, CX
+	VMOVUPS  (CX), Z19
+	ADDQ     SI, CX
+	VMOVAPS  Z16, Z22
+	VPERMT2D Z18, Z20, Z22
+	VPERMT2D Z18, Z21, Z16
+	VMOVAPS  Z17, Z18
+	VPERMT2D Z19, Z20, Z18
+	VPERMT2D Z19, Z21, Z17
+	VMOVAPS  Z22, Z19
+	VPERMT2D Z18, Z20, Z19
+	VPERMT2D Z18, Z21, Z22
+	VMOVAPS  Z16, Z18
+	VPERMT2D Z17, Z20, Z18
+	VPERMT2D Z17, Z21, Z16
+	MOVQ     AX, DI
+	VMOVUPS  Z19, (DI)
+	ADDQ     BX, DI
+	VMOVUPS  Z22, (DI)
+	ADDQ     BX, DI
+	VMOVUPS  Z18, (DI)
+	ADDQ     BX, DI
+	VMOVUPS  Z16, (DI)
+	ADDQ     BX, DI
+	ADDQ     $0x00000040, AX
+	DECQ     DX
+	JNZ      tile
+	RET
+
+DATA interleave16<>+0(SB)/4, $0x00000000
+DATA interleave16<>+4(SB)/4, $0x00000001
+DATA interleave16<>+8(SB)/4, $0x00000002
+DATA interleave16<>+12(SB)/4, $0x00000003
+DATA interleave16<>+16(SB)/4, $0x00000010
+DATA interleave16<>+20(SB)/4, $0x00000011
+DATA interleave16<>+24(SB)/4, $0x00000012
+DATA interleave16<>+28(SB)/4, $0x00000013
+DATA interleave16<>+32(SB)/4, $0x00000004
+DATA interleave16<>+36(SB)/4, $0x00000005
+DATA interleave16<>+40(SB)/4, $0x00000006
+DATA interleave16<>+44(SB)/4, $0x00000007
+DATA interleave16<>+48(SB)/4, $0x00000014
+DATA interleave16<>+52(SB)/4, $0x00000015
+DATA interleave16<>+56(SB)/4, $0x00000016
+DATA interleave16<>+60(SB)/4, $0x00000017
+DATA interleave16<>+64(SB)/4, $0x00000008
+DATA interleave16<>+68(SB)/4, $0x00000009
+DATA interleave16<>+72(SB)/4, $0x0000000a
+DATA interleave16<>+76(SB)/4, $0x0000000b
+DATA interleave16<>+80(SB)/4, $0x00000018
+DATA interleave16<>+84(SB)/4, $0x00000019
+DATA interleave16<>+88(SB)/4, $0x0000001a
+DATA interleave16<>+92(SB)/4, $0x0000001b
+DATA interleave16<>+96(SB)/4, $0x0000000c
+DATA interleave16<>+100(SB)/4, $0x0000000d
+DATA interleave16<>+104(SB)/4, $0x0000000e
+DATA interleave16<>+108(SB)/4, $0x0000000f
+DATA interleave16<>+112(SB)/4, $0x0000001c
+DATA interleave16<>+116(SB)/4, $0x0000001d
+DATA interleave16<>+120(SB)/4, $0x0000001e
+DATA interleave16<>+124(SB)/4, $0x0000001f
+GLOBL interleave16<>(SB), RODATA|NOPTR, $128
 
 // func repMove(dst uintptr, src uintptr, size int)
 TEXT ·repMove(SB), NOSPLIT, $0-24
@@ -25976,417 +27121,4 @@ record:
 	VMOVDQU8   Z16, K1, (R10)
 	DECQ       AX
 	JNZ        record_next
-	RET
-
-DATA interleave4<>+0(SB)/4, $0x00000000
-DATA interleave4<>+4(SB)/4, $0x00000010
-DATA interleave4<>+8(SB)/4, $0x00000001
-DATA interleave4<>+12(SB)/4, $0x00000011
-DATA interleave4<>+16(SB)/4, $0x00000002
-DATA interleave4<>+20(SB)/4, $0x00000012
-DATA interleave4<>+24(SB)/4, $0x00000003
-DATA interleave4<>+28(SB)/4, $0x00000013
-DATA interleave4<>+32(SB)/4, $0x00000004
-DATA interleave4<>+36(SB)/4, $0x00000014
-DATA interleave4<>+40(SB)/4, $0x00000005
-DATA interleave4<>+44(SB)/4, $0x00000015
-DATA interleave4<>+48(SB)/4, $0x00000006
-DATA interleave4<>+52(SB)/4, $0x00000016
-DATA interleave4<>+56(SB)/4, $0x00000007
-DATA interleave4<>+60(SB)/4, $0x00000017
-DATA interleave4<>+64(SB)/4, $0x00000008
-DATA interleave4<>+68(SB)/4, $0x00000018
-DATA interleave4<>+72(SB)/4, $0x00000009
-DATA interleave4<>+76(SB)/4, $0x00000019
-DATA interleave4<>+80(SB)/4, $0x0000000a
-DATA interleave4<>+84(SB)/4, $0x0000001a
-DATA interleave4<>+88(SB)/4, $0x0000000b
-DATA interleave4<>+92(SB)/4, $0x0000001b
-DATA interleave4<>+96(SB)/4, $0x0000000c
-DATA interleave4<>+100(SB)/4, $0x0000001c
-DATA interleave4<>+104(SB)/4, $0x0000000d
-DATA interleave4<>+108(SB)/4, $0x0000001d
-DATA interleave4<>+112(SB)/4, $0x0000000e
-DATA interleave4<>+116(SB)/4, $0x0000001e
-DATA interleave4<>+120(SB)/4, $0x0000000f
-DATA interleave4<>+124(SB)/4, $0x0000001f
-GLOBL interleave4<>(SB), RODATA|NOPTR, $128
-
-// func transpose4AVX512(dst uintptr, src uintptr, count int, dstStride int, srcStride int)
-// Requires: AVX, AVX512F
-TEXT ·transpose4AVX512(SB), NOSPLIT, $0-40
-	MOVQ    dst+0(FP), AX
-	MOVQ    src+8(FP), CX
-	MOVQ    count+16(FP), DX
-	MOVQ    dstStride+24(FP), BX
-	MOVQ    srcStride+32(FP), SI
-	VMOVUPS interleave4<>+0(SB), Z0
-	VMOVUPS interleave4<>+64(SB), Z1
-
-tile:
-	VMOVUPS  (CX), Z16
-	ADDQ     SI, CX
-	VMOVUPS  (CX), Z17
-	ADDQ     SI, CX
-	VMOVUPS  (CX), Z18
-	ADDQ     SI, CX
-	VMOVUPS  (CX), Z19
-	ADDQ     SI, CX
-	VMOVUPS  (CX), Z20
-	ADDQ     SI, CX
-	VMOVUPS  (CX), Z21
-	ADDQ     SI, CX
-	VMOVUPS  (CX), Z22
-	ADDQ     SI, CX
-	VMOVUPS  (CX), Z23
-	ADDQ     SI, CX
-	VMOVUPS  (CX), Z24
-	ADDQ     SI, CX
-	VMOVUPS  (CX), Z25
-	ADDQ     SI, CX
-	VMOVUPS  (CX), Z26
-	ADDQ     SI, CX
-	VMOVUPS  (CX), Z27
-	ADDQ     SI, CX
-	VMOVUPS  (CX), Z28
-	ADDQ     SI, CX
-	VMOVUPS  (CX), Z29
-	ADDQ     SI, CX
-	VMOVUPS  (CX), Z30
-	ADDQ     SI, CX
-	VMOVUPS  (CX), Z31
-	ADDQ     SI, CX
-	VMOVAPS  Z16, Z2
-	VPERMT2D Z24, Z0, Z2
-	VPERMT2D Z24, Z1, Z16
-	VMOVAPS  Z17, Z24
-	VPERMT2D Z25, Z0, Z24
-	VPERMT2D Z25, Z1, Z17
-	VMOVAPS  Z18, Z25
-	VPERMT2D Z26, Z0, Z25
-	VPERMT2D Z26, Z1, Z18
-	VMOVAPS  Z19, Z26
-	VPERMT2D Z27, Z0, Z26
-	VPERMT2D Z27, Z1, Z19
-	VMOVAPS  Z20, Z27
-	VPERMT2D Z28, Z0, Z27
-	VPERMT2D Z28, Z1, Z20
-	VMOVAPS  Z21, Z28
-	VPERMT2D Z29, Z0, Z28
-	VPERMT2D Z29, Z1, Z21
-	VMOVAPS  Z22, Z29
-	VPERMT2D Z30, Z0, Z29
-	VPERMT2D Z30, Z1, Z22
-	VMOVAPS  Z23, Z30
-	VPERMT2D Z31, Z0, Z30
-	VPERMT2D Z31, Z1, Z23
-	VMOVAPS  Z2, Z31
-	VPERMT2D Z27, Z0, Z31
-	VPERMT2D Z27, Z1, Z2
-	VMOVAPS  Z16, Z27
-	VPERMT2D Z20, Z0, Z27
-	VPERMT2D Z20, Z1, Z16
-	VMOVAPS  Z24, Z20
-	VPERMT2D Z28, Z0, Z20
-	VPERMT2D Z28, Z1, Z24
-	VMOVAPS  Z17, Z28
-	VPERMT2D Z21, Z0, Z28
-	VPERMT2D Z21, Z1, Z17
-	VMOVAPS  Z25, Z21
-	VPERMT2D Z29, Z0, Z21
-	VPERMT2D Z29, Z1, Z25
-	VMOVAPS  Z18, Z29
-	VPERMT2D Z22, Z0, Z29
-	VPERMT2D Z22, Z1, Z18
-	VMOVAPS  Z26, Z22
-	VPERMT2D Z30, Z0, Z22
-	VPERMT2D Z30, Z1, Z26
-	VMOVAPS  Z19, Z30
-	VPERMT2D Z23, Z0, Z30
-	VPERMT2D Z23, Z1, Z19
-	VMOVAPS  Z31, Z23
-	VPERMT2D Z21, Z0, Z23
-	VPERMT2D Z21, Z1, Z31
-	VMOVAPS  Z2, Z21
-	VPERMT2D Z25, Z0, Z21
-	VPERMT2D Z25, Z1, Z2
-	VMOVAPS  Z27, Z25
-	VPERMT2D Z29, Z0, Z25
-	VPERMT2D Z29, Z1, Z27
-	VMOVAPS  Z16, Z29
-	VPERMT2D Z18, Z0, Z29
-	VPERMT2D Z18, Z1, Z16
-	VMOVAPS  Z20, Z18
-	VPERMT2D Z22, Z0, Z18
-	VPERMT2D Z22, Z1, Z20
-	VMOVAPS  Z24, Z22
-	VPERMT2D Z26, Z0, Z22
-	VPERMT2D Z26, Z1, Z24
-	VMOVAPS  Z28, Z26
-	VPERMT2D Z30, Z0, Z26
-	VPERMT2D Z30, Z1, Z28
-	VMOVAPS  Z17, Z30
-	VPERMT2D Z19, Z0, Z30
-	VPERMT2D Z19, Z1, Z17
-	VMOVAPS  Z23, Z19
-	VPERMT2D Z18, Z0, Z19
-	VPERMT2D Z18, Z1, Z23
-	VMOVAPS  Z31, Z18
-	VPERMT2D Z20, Z0, Z18
-	VPERMT2D Z20, Z1, Z31
-	VMOVAPS  Z21, Z20
-	VPERMT2D Z22, Z0, Z20
-	VPERMT2D Z22, Z1, Z21
-	VMOVAPS  Z2, Z22
-	VPERMT2D Z24, Z0, Z22
-	VPERMT2D Z24, Z1, Z2
-	VMOVAPS  Z25, Z24
-	VPERMT2D Z26, Z0, Z24
-	VPERMT2D Z26, Z1, Z25
-	VMOVAPS  Z27, Z26
-	VPERMT2D Z28, Z0, Z26
-	VPERMT2D Z28, Z1, Z27
-	VMOVAPS  Z29, Z28
-	VPERMT2D Z30, Z0, Z28
-	VPERMT2D Z30, Z1, Z29
-	VMOVAPS  Z16, Z30
-	VPERMT2D Z17, Z0, Z30
-	VPERMT2D Z17, Z1, Z16
-	MOVQ     AX, DI
-	VMOVUPS  Z19, (DI)
-	ADDQ     BX, DI
-	VMOVUPS  Z23, (DI)
-	ADDQ     BX, DI
-	VMOVUPS  Z18, (DI)
-	ADDQ     BX, DI
-	VMOVUPS  Z31, (DI)
-	ADDQ     BX, DI
-	VMOVUPS  Z20, (DI)
-	ADDQ     BX, DI
-	VMOVUPS  Z21, (DI)
-	ADDQ     BX, DI
-	VMOVUPS  Z22, (DI)
-	ADDQ     BX, DI
-	VMOVUPS  Z2, (DI)
-	ADDQ     BX, DI
-	VMOVUPS  Z24, (DI)
-	ADDQ     BX, DI
-	VMOVUPS  Z25, (DI)
-	ADDQ     BX, DI
-	VMOVUPS  Z26, (DI)
-	ADDQ     BX, DI
-	VMOVUPS  Z27, (DI)
-	ADDQ     BX, DI
-	VMOVUPS  Z28, (DI)
-	ADDQ     BX, DI
-	VMOVUPS  Z29, (DI)
-	ADDQ     BX, DI
-	VMOVUPS  Z30, (DI)
-	ADDQ     BX, DI
-	VMOVUPS  Z16, (DI)
-	ADDQ     BX, DI
-	ADDQ     $0x00000040, AX
-	DECQ     DX
-	JNZ      tile
-	VZEROUPPER
-	RET
-
-DATA interleave8<>+0(SB)/4, $0x00000000
-DATA interleave8<>+4(SB)/4, $0x00000001
-DATA interleave8<>+8(SB)/4, $0x00000010
-DATA interleave8<>+12(SB)/4, $0x00000011
-DATA interleave8<>+16(SB)/4, $0x00000002
-DATA interleave8<>+20(SB)/4, $0x00000003
-DATA interleave8<>+24(SB)/4, $0x00000012
-DATA interleave8<>+28(SB)/4, $0x00000013
-DATA interleave8<>+32(SB)/4, $0x00000004
-DATA interleave8<>+36(SB)/4, $0x00000005
-DATA interleave8<>+40(SB)/4, $0x00000014
-DATA interleave8<>+44(SB)/4, $0x00000015
-DATA interleave8<>+48(SB)/4, $0x00000006
-DATA interleave8<>+52(SB)/4, $0x00000007
-DATA interleave8<>+56(SB)/4, $0x00000016
-DATA interleave8<>+60(SB)/4, $0x00000017
-DATA interleave8<>+64(SB)/4, $0x00000008
-DATA interleave8<>+68(SB)/4, $0x00000009
-DATA interleave8<>+72(SB)/4, $0x00000018
-DATA interleave8<>+76(SB)/4, $0x00000019
-DATA interleave8<>+80(SB)/4, $0x0000000a
-DATA interleave8<>+84(SB)/4, $0x0000000b
-DATA interleave8<>+88(SB)/4, $0x0000001a
-DATA interleave8<>+92(SB)/4, $0x0000001b
-DATA interleave8<>+96(SB)/4, $0x0000000c
-DATA interleave8<>+100(SB)/4, $0x0000000d
-DATA interleave8<>+104(SB)/4, $0x0000001c
-DATA interleave8<>+108(SB)/4, $0x0000001d
-DATA interleave8<>+112(SB)/4, $0x0000000e
-DATA interleave8<>+116(SB)/4, $0x0000000f
-DATA interleave8<>+120(SB)/4, $0x0000001e
-DATA interleave8<>+124(SB)/4, $0x0000001f
-GLOBL interleave8<>(SB), RODATA|NOPTR, $128
-
-// func transpose8AVX512(dst uintptr, src uintptr, count int, dstStride int, srcStride int)
-// Requires: AVX512F
-TEXT ·transpose8AVX512(SB), NOSPLIT, $0-40
-	MOVQ    dst+0(FP), AX
-	MOVQ    src+8(FP), CX
-	MOVQ    count+16(FP), DX
-	MOVQ    dstStride+24(FP), BX
-	MOVQ    srcStride+32(FP), SI
-	VMOVUPS interleave8<>+0(SB), Z24
-	VMOVUPS interleave8<>+64(SB), Z25
-
-tile:
-	VMOVUPS  (CX), Z16
-	ADDQ     SI, CX
-	VMOVUPS  (CX), Z17
-	ADDQ     SI, CX
-	VMOVUPS  (CX), Z18
-	ADDQ     SI, CX
-	VMOVUPS  (CX), Z19
-	ADDQ     SI, CX
-	VMOVUPS  (CX), Z20
-	ADDQ     SI, CX
-	VMOVUPS  (CX), Z21
-	ADDQ     SI, CX
-	VMOVUPS  (CX), Z22
-	ADDQ     SI, CX
-	VMOVUPS  (CX), Z23
-	ADDQ     SI, CX
-	VMOVAPS  Z16, Z26
-	VPERMT2D Z20, Z24, Z26
-	VPERMT2D Z20, Z25, Z16
-	VMOVAPS  Z17, Z20
-	VPERMT2D Z21, Z24, Z20
-	VPERMT2D Z21, Z25, Z17
-	VMOVAPS  Z18, Z21
-	VPERMT2D Z22, Z24, Z21
-	VPERMT2D Z22, Z25, Z18
-	VMOVAPS  Z19, Z22
-	VPERMT2D Z23, Z24, Z22
-	VPERMT2D Z23, Z25, Z19
-	VMOVAPS  Z26, Z23
-	VPERMT2D Z21, Z24, Z23
-	VPERMT2D Z21, Z25, Z26
-	VMOVAPS  Z16, Z21
-	VPERMT2D Z18, Z24, Z21
-	VPERMT2D Z18, Z25, Z16
-	VMOVAPS  Z20, Z18
-	VPERMT2D Z22, Z24, Z18
-	VPERMT2D Z22, Z25, Z20
-	VMOVAPS  Z17, Z22
-	VPERMT2D Z19, Z24, Z22
-	VPERMT2D Z19, Z25, Z17
-	VMOVAPS  Z23, Z19
-	VPERMT2D Z18, Z24, Z19
-	VPERMT2D Z18, Z25, Z23
-	VMOVAPS  Z26, Z18
-	VPERMT2D Z20, Z24, Z18
-	VPERMT2D Z20, Z25, Z26
-	VMOVAPS  Z21, Z20
-	VPERMT2D Z22, Z24, Z20
-	VPERMT2D Z22, Z25, Z21
-	VMOVAPS  Z16, Z22
-	VPERMT2D Z17, Z24, Z22
-	VPERMT2D Z17, Z25, Z16
-	MOVQ     AX, DI
-	VMOVUPS  Z19, (DI)
-	ADDQ     BX, DI
-	VMOVUPS  Z23, (DI)
-	ADDQ     BX, DI
-	VMOVUPS  Z18, (DI)
-	ADDQ     BX, DI
-	VMOVUPS  Z26, (DI)
-	ADDQ     BX, DI
-	VMOVUPS  Z20, (DI)
-	ADDQ     BX, DI
-	VMOVUPS  Z21, (DI)
-	ADDQ     BX, DI
-	VMOVUPS  Z22, (DI)
-	ADDQ     BX, DI
-	VMOVUPS  Z16, (DI)
-	ADDQ     BX, DI
-	ADDQ     $0x00000040, AX
-	DECQ     DX
-	JNZ      tile
-	RET
-
-DATA interleave16<>+0(SB)/4, $0x00000000
-DATA interleave16<>+4(SB)/4, $0x00000001
-DATA interleave16<>+8(SB)/4, $0x00000002
-DATA interleave16<>+12(SB)/4, $0x00000003
-DATA interleave16<>+16(SB)/4, $0x00000010
-DATA interleave16<>+20(SB)/4, $0x00000011
-DATA interleave16<>+24(SB)/4, $0x00000012
-DATA interleave16<>+28(SB)/4, $0x00000013
-DATA interleave16<>+32(SB)/4, $0x00000004
-DATA interleave16<>+36(SB)/4, $0x00000005
-DATA interleave16<>+40(SB)/4, $0x00000006
-DATA interleave16<>+44(SB)/4, $0x00000007
-DATA interleave16<>+48(SB)/4, $0x00000014
-DATA interleave16<>+52(SB)/4, $0x00000015
-DATA interleave16<>+56(SB)/4, $0x00000016
-DATA interleave16<>+60(SB)/4, $0x00000017
-DATA interleave16<>+64(SB)/4, $0x00000008
-DATA interleave16<>+68(SB)/4, $0x00000009
-DATA interleave16<>+72(SB)/4, $0x0000000a
-DATA interleave16<>+76(SB)/4, $0x0000000b
-DATA interleave16<>+80(SB)/4, $0x00000018
-DATA interleave16<>+84(SB)/4, $0x00000019
-DATA interleave16<>+88(SB)/4, $0x0000001a
-DATA interleave16<>+92(SB)/4, $0x0000001b
-DATA interleave16<>+96(SB)/4, $0x0000000c
-DATA interleave16<>+100(SB)/4, $0x0000000d
-DATA interleave16<>+104(SB)/4, $0x0000000e
-DATA interleave16<>+108(SB)/4, $0x0000000f
-DATA interleave16<>+112(SB)/4, $0x0000001c
-DATA interleave16<>+116(SB)/4, $0x0000001d
-DATA interleave16<>+120(SB)/4, $0x0000001e
-DATA interleave16<>+124(SB)/4, $0x0000001f
-GLOBL interleave16<>(SB), RODATA|NOPTR, $128
-
-// func transpose16AVX512(dst uintptr, src uintptr, count int, dstStride int, srcStride int)
-// Requires: AVX512F
-TEXT ·transpose16AVX512(SB), NOSPLIT, $0-40
-	MOVQ    dst+0(FP), AX
-	MOVQ    src+8(FP), CX
-	MOVQ    count+16(FP), DX
-	MOVQ    dstStride+24(FP), BX
-	MOVQ    srcStride+32(FP), SI
-	VMOVUPS interleave16<>+0(SB), Z20
-	VMOVUPS interleave16<>+64(SB), Z21
-
-tile:
-	VMOVUPS  (CX), Z16
-	ADDQ     SI, CX
-	VMOVUPS  (CX), Z17
-	ADDQ     SI, CX
-	VMOVUPS  (CX), Z18
-	ADDQ     SI, CX
-	VMOVUPS  (CX), Z19
-	ADDQ     SI, CX
-	VMOVAPS  Z16, Z22
-	VPERMT2D Z18, Z20, Z22
-	VPERMT2D Z18, Z21, Z16
-	VMOVAPS  Z17, Z18
-	VPERMT2D Z19, Z20, Z18
-	VPERMT2D Z19, Z21, Z17
-	VMOVAPS  Z22, Z19
-	VPERMT2D Z18, Z20, Z19
-	VPERMT2D Z18, Z21, Z22
-	VMOVAPS  Z16, Z18
-	VPERMT2D Z17, Z20, Z18
-	VPERMT2D Z17, Z21, Z16
-	MOVQ     AX, DI
-	VMOVUPS  Z19, (DI)
-	ADDQ     BX, DI
-	VMOVUPS  Z22, (DI)
-	ADDQ     BX, DI
-	VMOVUPS  Z18, (DI)
-	ADDQ     BX, DI
-	VMOVUPS  Z16, (DI)
-	ADDQ     BX, DI
-	ADDQ     $0x00000040, AX
-	DECQ     DX
-	JNZ      tile
 	RET

@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 
-	"github.com/mmcloughlin/avo/attr"
 	"github.com/mmcloughlin/avo/ir"
 	"github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
@@ -27,17 +26,17 @@ func (x x86) copies() {
 		}
 		x.ret()
 	}
+	x.move("move", "directMove")
+	x.move("deliver", "directDeliver")
+	for size := 4; size <= 16; size *= 2 {
+		x.transpose(size)
+	}
 	if x.width == 64 {
-		x.move("move", "directMove")
-		x.move("deliver", "directDeliver")
 		x.repMove()
 		x.copyRowsByString()
 		x.copyList()
 		x.permute(32)
 		x.permute(64)
-		for size := 4; size <= 16; size *= 2 {
-			x.transpose(size)
-		}
 	}
 }
 
@@ -78,20 +77,25 @@ func (x x86) copyLong(size, dst, src reg.Register, store func(reg.Register, oper
 	x.copyVectors(1, x.width, dst, src, size, -x.width, x.storeVector)
 }
 
-// move is the entry for slices of more than 256 bytes. It copies at once those
-// that are distinct and no longer than the variable limit, and leaves the others to Go.
+// move is the entry for slices of more than 256 bytes. It copies at once those that are
+// distinct and no longer than the set's variable limit. AVX-512 leaves the others to AVX2,
+// and that to Go.
 func (x x86) move(name, limit string) {
-	x.function(name+"Long", "dst, src *byte, size int")
+	entry, next := name+"Long", name+"AVX2"
+	if x.width == 32 {
+		entry, next = next, name+"Other"
+	}
+	x.function(entry, "dst, src *byte, size int")
 	size, dst, src, apart := x.arg("size"), x.arg("dst"), x.arg("src"), x.GP64()
-	x.CMPQ(size, operand.NewDataAddr(operand.Symbol{Name: "·" + limit}, 0))
+	x.CMPQ(size, operand.NewDataAddr(operand.Symbol{Name: "·" + limit + x.isa}, 0))
 	x.JA(to("other"))
 	x.CMPQ(size, imm(512))
 	x.JA(to("long"))
-	for i := range 8 { // all loads come first, so the slices may overlap
-		x.VMOVUPS(halves(src, size, i), x.vec(64, i))
+	for i := range 512 / x.width { // all loads come first, so the slices may overlap
+		x.VMOVUPS(halves(src, size, i*x.width), x.vec(x.width, i))
 	}
-	for i := range 8 {
-		x.VMOVUPS(x.vec(64, i), halves(dst, size, i))
+	for i := range 512 / x.width {
+		x.VMOVUPS(x.vec(x.width, i), halves(dst, size, i*x.width))
 	}
 	x.ret()
 	x.Label("long")
@@ -104,15 +108,15 @@ func (x x86) move(name, limit string) {
 	x.copyLong(size, dst, src, x.storeVector)
 	x.ret()
 	x.Label("other")
-	x.Instruction(&ir.Instruction{Opcode: "JMP", Operands: []operand.Op{operand.NewDataAddr(operand.Symbol{Name: "·" + name + "Other"}, 0)}, IsTerminal: true})
+	x.Instruction(&ir.Instruction{Opcode: "JMP", Operands: []operand.Op{operand.NewDataAddr(operand.Symbol{Name: "·" + next}, 0)}, IsTerminal: true})
 }
 
-// halves addresses vector i of eight: four at the start of a block, and four at its end.
-func halves(block, size reg.Register, i int) operand.Mem {
-	if i < 4 {
-		return mem(block, nil, 64*i)
+// halves addresses one of 512 bytes: half at the start of a block, and half at its end.
+func halves(block, size reg.Register, at int) operand.Mem {
+	if at < 256 {
+		return mem(block, nil, at)
 	}
-	return mem(block, size, 64*i-512)
+	return mem(block, size, at-512)
 }
 
 // repeatMoveByte is the string instruction, which avo does not know.
@@ -139,6 +143,8 @@ func (x x86) copyBlocks() {
 	if x.width == 64 {
 		half = 64
 		x.copyShortBlocks(s)
+	} else {
+		x.copyWithTail(s)
 	}
 	for ; half <= 2*x.width; half *= 2 {
 		longer, width := fmt.Sprint("over", 2*half), min(half, x.width)
@@ -159,13 +165,8 @@ func (x x86) copyBlocks() {
 	})
 }
 
-// copyShortBlocks is the part of copyBlocks for up to 64 bytes. Overlapping halves would
-// cross more cache lines. Masks are quicker from the second cache, and slower in the first.
-func (x x86) copyShortBlocks(s series) {
-	x.CMPQ(s.size, imm(64))
-	x.JA(to("over64"))
-	x.CMPQ(s.count, imm(256))
-	x.JA(to("masked"))
+// copyWithTail is the part of copyBlocks for up to 48 bytes.
+func (x x86) copyWithTail(s series) {
 	for tail := 8; tail <= 16; tail *= 2 {
 		longer := fmt.Sprint("over", 32+tail)
 		x.CMPQ(s.size, imm(32+tail))
@@ -178,6 +179,16 @@ func (x x86) copyShortBlocks(s series) {
 		})
 		x.Label(longer)
 	}
+}
+
+// copyShortBlocks is the part of copyBlocks for up to 64 bytes. Overlapping halves would
+// cross more cache lines. Masks are quicker from the second cache, and slower in the first.
+func (x x86) copyShortBlocks(s series) {
+	x.CMPQ(s.size, imm(64))
+	x.JA(to("over64"))
+	x.CMPQ(s.count, imm(256))
+	x.JA(to("masked"))
+	x.copyWithTail(s)
 	x.Label("masked")
 	mask := x.GP64()
 	x.MOVQ(operand.I32(-1), mask)
@@ -304,55 +315,4 @@ func (x x86) permute(width int) {
 		x.VPERMB(v, order, v)
 		x.VMOVDQU8(v, reg.K1, mem(dst, nil, 0))
 	})
-}
-
-// transpose turns count square tiles, each of n rows of one vector. The tiles
-// lie side by side in dst, and one below another in src. Interleaving row i
-// with row i+n/2, log2(n) times over, transposes a tile.
-func (x x86) transpose(size int) {
-	n, words := 64/size, size/4
-	x.StaticGlobal(fmt.Sprint("interleave", size))
-	table := operand.NewDataAddr(operand.NewStaticSymbol(fmt.Sprint("interleave", size)), 0)
-	x.DataAttributes(attr.RODATA | attr.NOPTR)
-	for word := range 32 {
-		lane := word / words
-		x.AppendDatum(operand.U32(lane%2*16 + lane/2*words + word%words))
-	}
-
-	x.function(fmt.Sprint("transpose", size, x.isa), "dst, src unsafe.Pointer, count, dstStride, srcStride int")
-	dst, src, count := x.arg("dst"), x.arg("src"), x.arg("count")
-	dstStride, srcStride, row := x.arg("dstStride"), x.arg("srcStride"), x.GP64()
-	low, high, spare := x.vec(64, n), x.vec(64, n+1), x.vec(64, n+2)
-	x.VMOVUPS(table, low)
-	x.VMOVUPS(table.Offset(64), high)
-	x.Label("tile")
-	rows := make([]reg.Register, n)
-	for i := range rows {
-		rows[i] = x.vec(64, i)
-		x.VMOVUPS(mem(src, nil, 0), rows[i])
-		x.ADDQ(srcStride, src)
-	}
-	for range log2(n) {
-		var next []reg.Register
-		for i := range n / 2 {
-			a, b := rows[i], rows[i+n/2]
-			x.VMOVAPS(a, spare)
-			x.VPERMT2D(b, low, spare)
-			x.VPERMT2D(b, high, a)
-			next, spare = append(next, spare, a), b
-		}
-		rows = next
-	}
-	x.MOVQ(dst, row)
-	for _, v := range rows {
-		x.VMOVUPS(v, mem(row, nil, 0))
-		x.ADDQ(dstStride, row)
-	}
-	x.ADDQ(imm(64), dst)
-	x.DECQ(count)
-	x.JNZ(to("tile"))
-	if n+2 >= 16 {
-		x.VZEROUPPER()
-	}
-	x.ret()
 }
