@@ -26,6 +26,16 @@ func Deliver(dst, src []byte) {
 	}
 }
 
+// Stream is Move past the caches, where the processor can: its stores go straight to memory.
+// They are complete before any later store.
+func Stream(dst, src []byte) {
+	if len(dst) < longMove {
+		copy(dst, src)
+	} else {
+		streamLong(&dst[0], &src[:len(dst)][0], len(dst))
+	}
+}
+
 // Apply combines the packed elements of src into those of dst: dst = dst op src.
 // The slices may have any alignment, and are either the same or distinct.
 //

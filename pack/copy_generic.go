@@ -20,6 +20,8 @@ func transposeVectors(_, _ grid, _, _, _ int) (rowsDone, colsDone int) { return 
 
 func deliverLong(dst, src *byte, size int) { moveLong(dst, src, size) }
 
+func streamLong(dst, src *byte, size int) { moveLong(dst, src, size) }
+
 const longRow = math.MaxInt
 
 func rowKernel(_, _, _ int) kernel { return nil }

@@ -128,6 +128,7 @@ func quiet(k datatype.Kind, b []byte) []byte {
 
 func TestMove(t *testing.T)    { testCopy(t, pack.Move) }
 func TestDeliver(t *testing.T) { testCopy(t, pack.Deliver) }
+func TestStream(t *testing.T)  { testCopy(t, pack.Stream) }
 
 func testCopy(t *testing.T, move func(dst, src []byte)) {
 	pack.EachInstructionSet(t, func(t *testing.T) {

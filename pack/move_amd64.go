@@ -25,7 +25,11 @@ var directMoveAVX2, directDeliverAVX2, directMoveAVX512, directDeliverAVX512 int
 var _, _, _, _ = moveAVX2, deliverAVX2, moveOther, deliverOther // only assembly calls them
 
 // moveOther is the rest of Move. The assembly of moveLong jumps here.
-func moveOther(dst, src *byte, n int) {
+func moveOther(dst, src *byte, n int) { moveInSlices(dst, src, n, n >= streamMove) }
+
+func streamLong(dst, src *byte, n int) { moveInSlices(dst, src, n, true) }
+
+func moveInSlices(dst, src *byte, n int, streams bool) {
 	d, s := unsafe.Pointer(dst), unsafe.Pointer(src)
 	apart := uintptr(d) - uintptr(s)
 	if active == plainGo || apart+uintptr(n) < 2*uintptr(n) {
@@ -38,7 +42,7 @@ func moveOther(dst, src *byte, n int) {
 	}
 	kernel := repMove
 	switch {
-	case n >= streamMove:
+	case streams:
 		kernel = stream
 	case n <= loopMove || !stringMoveSuits(apart):
 		kernel = loop

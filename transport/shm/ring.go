@@ -82,6 +82,7 @@ type writer struct {
 	// would each wait for a cache line that the reader had last.
 	stage    []byte
 	slowness int
+	filler   filler
 }
 
 func (w *writer) reserve(n int) []byte {
@@ -169,8 +170,8 @@ func (w *writer) send(n, at int, tail []byte) {
 		length |= gathered | uint32(indent)<<indentShift
 	}
 	frame := w.ring.data[(w.at.bytes+w.skipped)%ringData:][indent:][:n]
-	pack.Deliver(frame[:at], w.stage[:at])
-	pack.Deliver(frame[at:][:len(tail)], tail)
+	w.filler.fill(frame[:at], w.stage[:at])
+	w.filler.fill(frame[at:][:len(tail)], tail)
 	w.at.bytes += w.skipped + uint32(memory.RoundUp(indent+n, cacheLine))
 	if w.skipped > 0 {
 		length |= wrapped
