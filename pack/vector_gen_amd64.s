@@ -5,7 +5,7 @@
 #include "textflag.h"
 
 // func sumUint8AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·sumUint8AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -51,10 +51,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -65,15 +63,34 @@ loop:
 	VMOVUPS 32(R12)(R13*1), Y1
 	VPADDB  Y1, Y0, Y0
 	VMOVUPS Y0, 32(R11)(R13*1)
-	ADDQ    $0x00000040, R13
+	VMOVUPS 64(R11)(R13*1), Y0
+	VMOVUPS 64(R12)(R13*1), Y1
+	VPADDB  Y1, Y0, Y0
+	VMOVUPS Y0, 64(R11)(R13*1)
+	VMOVUPS 96(R11)(R13*1), Y0
+	VMOVUPS 96(R12)(R13*1), Y1
+	VPADDB  Y1, Y0, Y0
+	VMOVUPS Y0, 96(R11)(R13*1)
+	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ    R13, R9
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, R9
+	JZ      no64
+	VMOVUPS (R11)(R13*1), Y0
+	VMOVUPS (R12)(R13*1), Y1
+	VPADDB  Y1, Y0, Y0
+	VMOVUPS Y0, (R11)(R13*1)
+	VMOVUPS 32(R11)(R13*1), Y0
+	VMOVUPS 32(R12)(R13*1), Y1
+	VPADDB  Y1, Y0, Y0
+	VMOVUPS Y0, 32(R11)(R13*1)
+	ADDQ    $0x00000040, R13
+
+no64:
 	TESTQ   $0x00000020, R9
 	JZ      no32
 	VMOVUPS (R11)(R13*1), Y0
@@ -128,23 +145,6 @@ no2:
 	ADDQ         $0x00000001, R13
 
 no1:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VPADDB     Y1, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VPADDB     Y1, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -152,7 +152,7 @@ done:
 	RET
 
 // func fetchSumUint8AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·fetchSumUint8AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -160,10 +160,8 @@ TEXT ·fetchSumUint8AVX2(SB), NOSPLIT, $0-32
 	MOVQ src+16(FP), BX
 	XORL SI, SI
 	MOVQ AX, DI
-	ANDQ $-64, DI
+	ANDQ $-128, DI
 	JZ   tail
-	CMPQ AX, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -176,15 +174,38 @@ loop:
 	VMOVUPS Y0, 32(CX)(SI*1)
 	VPADDB  Y1, Y0, Y0
 	VMOVUPS Y0, 32(DX)(SI*1)
-	ADDQ    $0x00000040, SI
+	VMOVUPS 64(DX)(SI*1), Y0
+	VMOVUPS 64(BX)(SI*1), Y1
+	VMOVUPS Y0, 64(CX)(SI*1)
+	VPADDB  Y1, Y0, Y0
+	VMOVUPS Y0, 64(DX)(SI*1)
+	VMOVUPS 96(DX)(SI*1), Y0
+	VMOVUPS 96(BX)(SI*1), Y1
+	VMOVUPS Y0, 96(CX)(SI*1)
+	VPADDB  Y1, Y0, Y0
+	VMOVUPS Y0, 96(DX)(SI*1)
+	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ    SI, AX
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, AX
+	JZ      no64
+	VMOVUPS (DX)(SI*1), Y0
+	VMOVUPS (BX)(SI*1), Y1
+	VMOVUPS Y0, (CX)(SI*1)
+	VPADDB  Y1, Y0, Y0
+	VMOVUPS Y0, (DX)(SI*1)
+	VMOVUPS 32(DX)(SI*1), Y0
+	VMOVUPS 32(BX)(SI*1), Y1
+	VMOVUPS Y0, 32(CX)(SI*1)
+	VPADDB  Y1, Y0, Y0
+	VMOVUPS Y0, 32(DX)(SI*1)
+	ADDQ    $0x00000040, SI
+
+no64:
 	TESTQ   $0x00000020, AX
 	JZ      no32
 	VMOVUPS (DX)(SI*1), Y0
@@ -245,31 +266,12 @@ no2:
 	ADDQ         $0x00000001, SI
 
 no1:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VPADDB     Y1, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VPADDB     Y1, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func prodUint8AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·prodUint8AVX2(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -318,10 +320,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -342,15 +342,54 @@ loop:
 	VPMULLW Y1, Y0, Y0
 	VORPS   Y2, Y0, Y0
 	VMOVUPS Y0, 32(R11)(R13*1)
-	ADDQ    $0x00000040, R13
+	VMOVUPS 64(R11)(R13*1), Y0
+	VMOVUPS 64(R12)(R13*1), Y1
+	VPMULLW Y1, Y0, Y2
+	VANDPS  Y4, Y2, Y2
+	VPSRLW  $0x08, Y0, Y0
+	VANDNPS Y1, Y4, Y1
+	VPMULLW Y1, Y0, Y0
+	VORPS   Y2, Y0, Y0
+	VMOVUPS Y0, 64(R11)(R13*1)
+	VMOVUPS 96(R11)(R13*1), Y0
+	VMOVUPS 96(R12)(R13*1), Y1
+	VPMULLW Y1, Y0, Y2
+	VANDPS  Y4, Y2, Y2
+	VPSRLW  $0x08, Y0, Y0
+	VANDNPS Y1, Y4, Y1
+	VPMULLW Y1, Y0, Y0
+	VORPS   Y2, Y0, Y0
+	VMOVUPS Y0, 96(R11)(R13*1)
+	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ    R13, R9
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, R9
+	JZ      no64
+	VMOVUPS (R11)(R13*1), Y0
+	VMOVUPS (R12)(R13*1), Y1
+	VPMULLW Y1, Y0, Y2
+	VANDPS  Y4, Y2, Y2
+	VPSRLW  $0x08, Y0, Y0
+	VANDNPS Y1, Y4, Y1
+	VPMULLW Y1, Y0, Y0
+	VORPS   Y2, Y0, Y0
+	VMOVUPS Y0, (R11)(R13*1)
+	VMOVUPS 32(R11)(R13*1), Y0
+	VMOVUPS 32(R12)(R13*1), Y1
+	VPMULLW Y1, Y0, Y2
+	VANDPS  Y4, Y2, Y2
+	VPSRLW  $0x08, Y0, Y0
+	VANDNPS Y1, Y4, Y1
+	VPMULLW Y1, Y0, Y0
+	VORPS   Y2, Y0, Y0
+	VMOVUPS Y0, 32(R11)(R13*1)
+	ADDQ    $0x00000040, R13
+
+no64:
 	TESTQ   $0x00000020, R9
 	JZ      no32
 	VMOVUPS (R11)(R13*1), Y0
@@ -435,33 +474,6 @@ no2:
 	ADDQ         $0x00000001, R13
 
 no1:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VPMULLW    Y1, Y0, Y2
-	VANDPS     Y4, Y2, Y2
-	VPSRLW     $0x08, Y0, Y0
-	VANDNPS    Y1, Y4, Y1
-	VPMULLW    Y1, Y0, Y0
-	VORPS      Y2, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VPMULLW    Y1, Y0, Y2
-	VANDPS     Y4, Y2, Y2
-	VPSRLW     $0x08, Y0, Y0
-	VANDNPS    Y1, Y4, Y1
-	VPMULLW    Y1, Y0, Y0
-	VORPS      Y2, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -469,7 +481,7 @@ done:
 	RET
 
 // func fetchProdUint8AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·fetchProdUint8AVX2(SB), NOSPLIT, $0-32
 	MOVQ         $0x00ff00ff00ff00ff, AX
 	VMOVQ        AX, X4
@@ -480,10 +492,8 @@ TEXT ·fetchProdUint8AVX2(SB), NOSPLIT, $0-32
 	MOVQ         src+16(FP), BX
 	XORL         SI, SI
 	MOVQ         AX, DI
-	ANDQ         $-64, DI
+	ANDQ         $-128, DI
 	JZ           tail
-	CMPQ         AX, $0x00020000
-	JAE          prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -506,15 +516,58 @@ loop:
 	VPMULLW Y1, Y0, Y0
 	VORPS   Y2, Y0, Y0
 	VMOVUPS Y0, 32(DX)(SI*1)
-	ADDQ    $0x00000040, SI
+	VMOVUPS 64(DX)(SI*1), Y0
+	VMOVUPS 64(BX)(SI*1), Y1
+	VMOVUPS Y0, 64(CX)(SI*1)
+	VPMULLW Y1, Y0, Y2
+	VANDPS  Y4, Y2, Y2
+	VPSRLW  $0x08, Y0, Y0
+	VANDNPS Y1, Y4, Y1
+	VPMULLW Y1, Y0, Y0
+	VORPS   Y2, Y0, Y0
+	VMOVUPS Y0, 64(DX)(SI*1)
+	VMOVUPS 96(DX)(SI*1), Y0
+	VMOVUPS 96(BX)(SI*1), Y1
+	VMOVUPS Y0, 96(CX)(SI*1)
+	VPMULLW Y1, Y0, Y2
+	VANDPS  Y4, Y2, Y2
+	VPSRLW  $0x08, Y0, Y0
+	VANDNPS Y1, Y4, Y1
+	VPMULLW Y1, Y0, Y0
+	VORPS   Y2, Y0, Y0
+	VMOVUPS Y0, 96(DX)(SI*1)
+	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ    SI, AX
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, AX
+	JZ      no64
+	VMOVUPS (DX)(SI*1), Y0
+	VMOVUPS (BX)(SI*1), Y1
+	VMOVUPS Y0, (CX)(SI*1)
+	VPMULLW Y1, Y0, Y2
+	VANDPS  Y4, Y2, Y2
+	VPSRLW  $0x08, Y0, Y0
+	VANDNPS Y1, Y4, Y1
+	VPMULLW Y1, Y0, Y0
+	VORPS   Y2, Y0, Y0
+	VMOVUPS Y0, (DX)(SI*1)
+	VMOVUPS 32(DX)(SI*1), Y0
+	VMOVUPS 32(BX)(SI*1), Y1
+	VMOVUPS Y0, 32(CX)(SI*1)
+	VPMULLW Y1, Y0, Y2
+	VANDPS  Y4, Y2, Y2
+	VPSRLW  $0x08, Y0, Y0
+	VANDNPS Y1, Y4, Y1
+	VPMULLW Y1, Y0, Y0
+	VORPS   Y2, Y0, Y0
+	VMOVUPS Y0, 32(DX)(SI*1)
+	ADDQ    $0x00000040, SI
+
+no64:
 	TESTQ   $0x00000020, AX
 	JZ      no32
 	VMOVUPS (DX)(SI*1), Y0
@@ -605,41 +658,12 @@ no2:
 	ADDQ         $0x00000001, SI
 
 no1:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VPMULLW    Y1, Y0, Y2
-	VANDPS     Y4, Y2, Y2
-	VPSRLW     $0x08, Y0, Y0
-	VANDNPS    Y1, Y4, Y1
-	VPMULLW    Y1, Y0, Y0
-	VORPS      Y2, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VPMULLW    Y1, Y0, Y2
-	VANDPS     Y4, Y2, Y2
-	VPSRLW     $0x08, Y0, Y0
-	VANDNPS    Y1, Y4, Y1
-	VPMULLW    Y1, Y0, Y0
-	VORPS      Y2, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func maxInt8AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·maxInt8AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -685,10 +709,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -699,15 +721,34 @@ loop:
 	VMOVUPS 32(R12)(R13*1), Y1
 	VPMAXSB Y1, Y0, Y0
 	VMOVUPS Y0, 32(R11)(R13*1)
-	ADDQ    $0x00000040, R13
+	VMOVUPS 64(R11)(R13*1), Y0
+	VMOVUPS 64(R12)(R13*1), Y1
+	VPMAXSB Y1, Y0, Y0
+	VMOVUPS Y0, 64(R11)(R13*1)
+	VMOVUPS 96(R11)(R13*1), Y0
+	VMOVUPS 96(R12)(R13*1), Y1
+	VPMAXSB Y1, Y0, Y0
+	VMOVUPS Y0, 96(R11)(R13*1)
+	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ    R13, R9
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, R9
+	JZ      no64
+	VMOVUPS (R11)(R13*1), Y0
+	VMOVUPS (R12)(R13*1), Y1
+	VPMAXSB Y1, Y0, Y0
+	VMOVUPS Y0, (R11)(R13*1)
+	VMOVUPS 32(R11)(R13*1), Y0
+	VMOVUPS 32(R12)(R13*1), Y1
+	VPMAXSB Y1, Y0, Y0
+	VMOVUPS Y0, 32(R11)(R13*1)
+	ADDQ    $0x00000040, R13
+
+no64:
 	TESTQ   $0x00000020, R9
 	JZ      no32
 	VMOVUPS (R11)(R13*1), Y0
@@ -762,23 +803,6 @@ no2:
 	ADDQ         $0x00000001, R13
 
 no1:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VPMAXSB    Y1, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VPMAXSB    Y1, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -786,7 +810,7 @@ done:
 	RET
 
 // func fetchMaxInt8AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·fetchMaxInt8AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -794,10 +818,8 @@ TEXT ·fetchMaxInt8AVX2(SB), NOSPLIT, $0-32
 	MOVQ src+16(FP), BX
 	XORL SI, SI
 	MOVQ AX, DI
-	ANDQ $-64, DI
+	ANDQ $-128, DI
 	JZ   tail
-	CMPQ AX, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -810,15 +832,38 @@ loop:
 	VMOVUPS Y0, 32(CX)(SI*1)
 	VPMAXSB Y1, Y0, Y0
 	VMOVUPS Y0, 32(DX)(SI*1)
-	ADDQ    $0x00000040, SI
+	VMOVUPS 64(DX)(SI*1), Y0
+	VMOVUPS 64(BX)(SI*1), Y1
+	VMOVUPS Y0, 64(CX)(SI*1)
+	VPMAXSB Y1, Y0, Y0
+	VMOVUPS Y0, 64(DX)(SI*1)
+	VMOVUPS 96(DX)(SI*1), Y0
+	VMOVUPS 96(BX)(SI*1), Y1
+	VMOVUPS Y0, 96(CX)(SI*1)
+	VPMAXSB Y1, Y0, Y0
+	VMOVUPS Y0, 96(DX)(SI*1)
+	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ    SI, AX
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, AX
+	JZ      no64
+	VMOVUPS (DX)(SI*1), Y0
+	VMOVUPS (BX)(SI*1), Y1
+	VMOVUPS Y0, (CX)(SI*1)
+	VPMAXSB Y1, Y0, Y0
+	VMOVUPS Y0, (DX)(SI*1)
+	VMOVUPS 32(DX)(SI*1), Y0
+	VMOVUPS 32(BX)(SI*1), Y1
+	VMOVUPS Y0, 32(CX)(SI*1)
+	VPMAXSB Y1, Y0, Y0
+	VMOVUPS Y0, 32(DX)(SI*1)
+	ADDQ    $0x00000040, SI
+
+no64:
 	TESTQ   $0x00000020, AX
 	JZ      no32
 	VMOVUPS (DX)(SI*1), Y0
@@ -879,31 +924,12 @@ no2:
 	ADDQ         $0x00000001, SI
 
 no1:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VPMAXSB    Y1, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VPMAXSB    Y1, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func maxUint8AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·maxUint8AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -949,10 +975,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -963,15 +987,34 @@ loop:
 	VMOVUPS 32(R12)(R13*1), Y1
 	VPMAXUB Y1, Y0, Y0
 	VMOVUPS Y0, 32(R11)(R13*1)
-	ADDQ    $0x00000040, R13
+	VMOVUPS 64(R11)(R13*1), Y0
+	VMOVUPS 64(R12)(R13*1), Y1
+	VPMAXUB Y1, Y0, Y0
+	VMOVUPS Y0, 64(R11)(R13*1)
+	VMOVUPS 96(R11)(R13*1), Y0
+	VMOVUPS 96(R12)(R13*1), Y1
+	VPMAXUB Y1, Y0, Y0
+	VMOVUPS Y0, 96(R11)(R13*1)
+	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ    R13, R9
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, R9
+	JZ      no64
+	VMOVUPS (R11)(R13*1), Y0
+	VMOVUPS (R12)(R13*1), Y1
+	VPMAXUB Y1, Y0, Y0
+	VMOVUPS Y0, (R11)(R13*1)
+	VMOVUPS 32(R11)(R13*1), Y0
+	VMOVUPS 32(R12)(R13*1), Y1
+	VPMAXUB Y1, Y0, Y0
+	VMOVUPS Y0, 32(R11)(R13*1)
+	ADDQ    $0x00000040, R13
+
+no64:
 	TESTQ   $0x00000020, R9
 	JZ      no32
 	VMOVUPS (R11)(R13*1), Y0
@@ -1026,23 +1069,6 @@ no2:
 	ADDQ         $0x00000001, R13
 
 no1:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VPMAXUB    Y1, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VPMAXUB    Y1, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -1050,7 +1076,7 @@ done:
 	RET
 
 // func fetchMaxUint8AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·fetchMaxUint8AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -1058,10 +1084,8 @@ TEXT ·fetchMaxUint8AVX2(SB), NOSPLIT, $0-32
 	MOVQ src+16(FP), BX
 	XORL SI, SI
 	MOVQ AX, DI
-	ANDQ $-64, DI
+	ANDQ $-128, DI
 	JZ   tail
-	CMPQ AX, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -1074,15 +1098,38 @@ loop:
 	VMOVUPS Y0, 32(CX)(SI*1)
 	VPMAXUB Y1, Y0, Y0
 	VMOVUPS Y0, 32(DX)(SI*1)
-	ADDQ    $0x00000040, SI
+	VMOVUPS 64(DX)(SI*1), Y0
+	VMOVUPS 64(BX)(SI*1), Y1
+	VMOVUPS Y0, 64(CX)(SI*1)
+	VPMAXUB Y1, Y0, Y0
+	VMOVUPS Y0, 64(DX)(SI*1)
+	VMOVUPS 96(DX)(SI*1), Y0
+	VMOVUPS 96(BX)(SI*1), Y1
+	VMOVUPS Y0, 96(CX)(SI*1)
+	VPMAXUB Y1, Y0, Y0
+	VMOVUPS Y0, 96(DX)(SI*1)
+	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ    SI, AX
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, AX
+	JZ      no64
+	VMOVUPS (DX)(SI*1), Y0
+	VMOVUPS (BX)(SI*1), Y1
+	VMOVUPS Y0, (CX)(SI*1)
+	VPMAXUB Y1, Y0, Y0
+	VMOVUPS Y0, (DX)(SI*1)
+	VMOVUPS 32(DX)(SI*1), Y0
+	VMOVUPS 32(BX)(SI*1), Y1
+	VMOVUPS Y0, 32(CX)(SI*1)
+	VPMAXUB Y1, Y0, Y0
+	VMOVUPS Y0, 32(DX)(SI*1)
+	ADDQ    $0x00000040, SI
+
+no64:
 	TESTQ   $0x00000020, AX
 	JZ      no32
 	VMOVUPS (DX)(SI*1), Y0
@@ -1143,31 +1190,12 @@ no2:
 	ADDQ         $0x00000001, SI
 
 no1:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VPMAXUB    Y1, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VPMAXUB    Y1, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func minInt8AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·minInt8AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -1213,10 +1241,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -1227,15 +1253,34 @@ loop:
 	VMOVUPS 32(R12)(R13*1), Y1
 	VPMINSB Y1, Y0, Y0
 	VMOVUPS Y0, 32(R11)(R13*1)
-	ADDQ    $0x00000040, R13
+	VMOVUPS 64(R11)(R13*1), Y0
+	VMOVUPS 64(R12)(R13*1), Y1
+	VPMINSB Y1, Y0, Y0
+	VMOVUPS Y0, 64(R11)(R13*1)
+	VMOVUPS 96(R11)(R13*1), Y0
+	VMOVUPS 96(R12)(R13*1), Y1
+	VPMINSB Y1, Y0, Y0
+	VMOVUPS Y0, 96(R11)(R13*1)
+	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ    R13, R9
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, R9
+	JZ      no64
+	VMOVUPS (R11)(R13*1), Y0
+	VMOVUPS (R12)(R13*1), Y1
+	VPMINSB Y1, Y0, Y0
+	VMOVUPS Y0, (R11)(R13*1)
+	VMOVUPS 32(R11)(R13*1), Y0
+	VMOVUPS 32(R12)(R13*1), Y1
+	VPMINSB Y1, Y0, Y0
+	VMOVUPS Y0, 32(R11)(R13*1)
+	ADDQ    $0x00000040, R13
+
+no64:
 	TESTQ   $0x00000020, R9
 	JZ      no32
 	VMOVUPS (R11)(R13*1), Y0
@@ -1290,23 +1335,6 @@ no2:
 	ADDQ         $0x00000001, R13
 
 no1:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VPMINSB    Y1, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VPMINSB    Y1, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -1314,7 +1342,7 @@ done:
 	RET
 
 // func fetchMinInt8AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·fetchMinInt8AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -1322,10 +1350,8 @@ TEXT ·fetchMinInt8AVX2(SB), NOSPLIT, $0-32
 	MOVQ src+16(FP), BX
 	XORL SI, SI
 	MOVQ AX, DI
-	ANDQ $-64, DI
+	ANDQ $-128, DI
 	JZ   tail
-	CMPQ AX, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -1338,15 +1364,38 @@ loop:
 	VMOVUPS Y0, 32(CX)(SI*1)
 	VPMINSB Y1, Y0, Y0
 	VMOVUPS Y0, 32(DX)(SI*1)
-	ADDQ    $0x00000040, SI
+	VMOVUPS 64(DX)(SI*1), Y0
+	VMOVUPS 64(BX)(SI*1), Y1
+	VMOVUPS Y0, 64(CX)(SI*1)
+	VPMINSB Y1, Y0, Y0
+	VMOVUPS Y0, 64(DX)(SI*1)
+	VMOVUPS 96(DX)(SI*1), Y0
+	VMOVUPS 96(BX)(SI*1), Y1
+	VMOVUPS Y0, 96(CX)(SI*1)
+	VPMINSB Y1, Y0, Y0
+	VMOVUPS Y0, 96(DX)(SI*1)
+	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ    SI, AX
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, AX
+	JZ      no64
+	VMOVUPS (DX)(SI*1), Y0
+	VMOVUPS (BX)(SI*1), Y1
+	VMOVUPS Y0, (CX)(SI*1)
+	VPMINSB Y1, Y0, Y0
+	VMOVUPS Y0, (DX)(SI*1)
+	VMOVUPS 32(DX)(SI*1), Y0
+	VMOVUPS 32(BX)(SI*1), Y1
+	VMOVUPS Y0, 32(CX)(SI*1)
+	VPMINSB Y1, Y0, Y0
+	VMOVUPS Y0, 32(DX)(SI*1)
+	ADDQ    $0x00000040, SI
+
+no64:
 	TESTQ   $0x00000020, AX
 	JZ      no32
 	VMOVUPS (DX)(SI*1), Y0
@@ -1407,31 +1456,12 @@ no2:
 	ADDQ         $0x00000001, SI
 
 no1:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VPMINSB    Y1, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VPMINSB    Y1, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func minUint8AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·minUint8AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -1477,10 +1507,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -1491,15 +1519,34 @@ loop:
 	VMOVUPS 32(R12)(R13*1), Y1
 	VPMINUB Y1, Y0, Y0
 	VMOVUPS Y0, 32(R11)(R13*1)
-	ADDQ    $0x00000040, R13
+	VMOVUPS 64(R11)(R13*1), Y0
+	VMOVUPS 64(R12)(R13*1), Y1
+	VPMINUB Y1, Y0, Y0
+	VMOVUPS Y0, 64(R11)(R13*1)
+	VMOVUPS 96(R11)(R13*1), Y0
+	VMOVUPS 96(R12)(R13*1), Y1
+	VPMINUB Y1, Y0, Y0
+	VMOVUPS Y0, 96(R11)(R13*1)
+	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ    R13, R9
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, R9
+	JZ      no64
+	VMOVUPS (R11)(R13*1), Y0
+	VMOVUPS (R12)(R13*1), Y1
+	VPMINUB Y1, Y0, Y0
+	VMOVUPS Y0, (R11)(R13*1)
+	VMOVUPS 32(R11)(R13*1), Y0
+	VMOVUPS 32(R12)(R13*1), Y1
+	VPMINUB Y1, Y0, Y0
+	VMOVUPS Y0, 32(R11)(R13*1)
+	ADDQ    $0x00000040, R13
+
+no64:
 	TESTQ   $0x00000020, R9
 	JZ      no32
 	VMOVUPS (R11)(R13*1), Y0
@@ -1554,23 +1601,6 @@ no2:
 	ADDQ         $0x00000001, R13
 
 no1:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VPMINUB    Y1, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VPMINUB    Y1, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -1578,7 +1608,7 @@ done:
 	RET
 
 // func fetchMinUint8AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·fetchMinUint8AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -1586,10 +1616,8 @@ TEXT ·fetchMinUint8AVX2(SB), NOSPLIT, $0-32
 	MOVQ src+16(FP), BX
 	XORL SI, SI
 	MOVQ AX, DI
-	ANDQ $-64, DI
+	ANDQ $-128, DI
 	JZ   tail
-	CMPQ AX, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -1602,15 +1630,38 @@ loop:
 	VMOVUPS Y0, 32(CX)(SI*1)
 	VPMINUB Y1, Y0, Y0
 	VMOVUPS Y0, 32(DX)(SI*1)
-	ADDQ    $0x00000040, SI
+	VMOVUPS 64(DX)(SI*1), Y0
+	VMOVUPS 64(BX)(SI*1), Y1
+	VMOVUPS Y0, 64(CX)(SI*1)
+	VPMINUB Y1, Y0, Y0
+	VMOVUPS Y0, 64(DX)(SI*1)
+	VMOVUPS 96(DX)(SI*1), Y0
+	VMOVUPS 96(BX)(SI*1), Y1
+	VMOVUPS Y0, 96(CX)(SI*1)
+	VPMINUB Y1, Y0, Y0
+	VMOVUPS Y0, 96(DX)(SI*1)
+	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ    SI, AX
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, AX
+	JZ      no64
+	VMOVUPS (DX)(SI*1), Y0
+	VMOVUPS (BX)(SI*1), Y1
+	VMOVUPS Y0, (CX)(SI*1)
+	VPMINUB Y1, Y0, Y0
+	VMOVUPS Y0, (DX)(SI*1)
+	VMOVUPS 32(DX)(SI*1), Y0
+	VMOVUPS 32(BX)(SI*1), Y1
+	VMOVUPS Y0, 32(CX)(SI*1)
+	VPMINUB Y1, Y0, Y0
+	VMOVUPS Y0, 32(DX)(SI*1)
+	ADDQ    $0x00000040, SI
+
+no64:
 	TESTQ   $0x00000020, AX
 	JZ      no32
 	VMOVUPS (DX)(SI*1), Y0
@@ -1671,31 +1722,12 @@ no2:
 	ADDQ         $0x00000001, SI
 
 no1:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VPMINUB    Y1, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VPMINUB    Y1, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func landUint8AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·landUint8AVX2(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -1745,10 +1777,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -1763,15 +1793,42 @@ loop:
 	VPMINUB Y4, Y1, Y1
 	VANDPS  Y1, Y0, Y0
 	VMOVUPS Y0, 32(R11)(R13*1)
-	ADDQ    $0x00000040, R13
+	VMOVUPS 64(R11)(R13*1), Y0
+	VMOVUPS 64(R12)(R13*1), Y1
+	VPMINUB Y4, Y0, Y0
+	VPMINUB Y4, Y1, Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 64(R11)(R13*1)
+	VMOVUPS 96(R11)(R13*1), Y0
+	VMOVUPS 96(R12)(R13*1), Y1
+	VPMINUB Y4, Y0, Y0
+	VPMINUB Y4, Y1, Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 96(R11)(R13*1)
+	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ    R13, R9
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, R9
+	JZ      no64
+	VMOVUPS (R11)(R13*1), Y0
+	VMOVUPS (R12)(R13*1), Y1
+	VPMINUB Y4, Y0, Y0
+	VPMINUB Y4, Y1, Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, (R11)(R13*1)
+	VMOVUPS 32(R11)(R13*1), Y0
+	VMOVUPS 32(R12)(R13*1), Y1
+	VPMINUB Y4, Y0, Y0
+	VPMINUB Y4, Y1, Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 32(R11)(R13*1)
+	ADDQ    $0x00000040, R13
+
+no64:
 	TESTQ   $0x00000020, R9
 	JZ      no32
 	VMOVUPS (R11)(R13*1), Y0
@@ -1838,27 +1895,6 @@ no2:
 	ADDQ         $0x00000001, R13
 
 no1:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VPMINUB    Y4, Y0, Y0
-	VPMINUB    Y4, Y1, Y1
-	VANDPS     Y1, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VPMINUB    Y4, Y0, Y0
-	VPMINUB    Y4, Y1, Y1
-	VANDPS     Y1, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -1866,7 +1902,7 @@ done:
 	RET
 
 // func fetchLAndUint8AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·fetchLAndUint8AVX2(SB), NOSPLIT, $0-32
 	VXORPS       X5, X5, X5
 	MOVQ         $0x0101010101010101, AX
@@ -1878,10 +1914,8 @@ TEXT ·fetchLAndUint8AVX2(SB), NOSPLIT, $0-32
 	MOVQ         src+16(FP), BX
 	XORL         SI, SI
 	MOVQ         AX, DI
-	ANDQ         $-64, DI
+	ANDQ         $-128, DI
 	JZ           tail
-	CMPQ         AX, $0x00020000
-	JAE          prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -1898,15 +1932,46 @@ loop:
 	VPMINUB Y4, Y1, Y1
 	VANDPS  Y1, Y0, Y0
 	VMOVUPS Y0, 32(DX)(SI*1)
-	ADDQ    $0x00000040, SI
+	VMOVUPS 64(DX)(SI*1), Y0
+	VMOVUPS 64(BX)(SI*1), Y1
+	VMOVUPS Y0, 64(CX)(SI*1)
+	VPMINUB Y4, Y0, Y0
+	VPMINUB Y4, Y1, Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 64(DX)(SI*1)
+	VMOVUPS 96(DX)(SI*1), Y0
+	VMOVUPS 96(BX)(SI*1), Y1
+	VMOVUPS Y0, 96(CX)(SI*1)
+	VPMINUB Y4, Y0, Y0
+	VPMINUB Y4, Y1, Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 96(DX)(SI*1)
+	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ    SI, AX
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, AX
+	JZ      no64
+	VMOVUPS (DX)(SI*1), Y0
+	VMOVUPS (BX)(SI*1), Y1
+	VMOVUPS Y0, (CX)(SI*1)
+	VPMINUB Y4, Y0, Y0
+	VPMINUB Y4, Y1, Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, (DX)(SI*1)
+	VMOVUPS 32(DX)(SI*1), Y0
+	VMOVUPS 32(BX)(SI*1), Y1
+	VMOVUPS Y0, 32(CX)(SI*1)
+	VPMINUB Y4, Y0, Y0
+	VPMINUB Y4, Y1, Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 32(DX)(SI*1)
+	ADDQ    $0x00000040, SI
+
+no64:
 	TESTQ   $0x00000020, AX
 	JZ      no32
 	VMOVUPS (DX)(SI*1), Y0
@@ -1979,35 +2044,12 @@ no2:
 	ADDQ         $0x00000001, SI
 
 no1:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VPMINUB    Y4, Y0, Y0
-	VPMINUB    Y4, Y1, Y1
-	VANDPS     Y1, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VPMINUB    Y4, Y0, Y0
-	VPMINUB    Y4, Y1, Y1
-	VANDPS     Y1, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func lorUint8AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·lorUint8AVX2(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -2057,10 +2099,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -2075,15 +2115,42 @@ loop:
 	VPMINUB Y4, Y1, Y1
 	VORPS   Y1, Y0, Y0
 	VMOVUPS Y0, 32(R11)(R13*1)
-	ADDQ    $0x00000040, R13
+	VMOVUPS 64(R11)(R13*1), Y0
+	VMOVUPS 64(R12)(R13*1), Y1
+	VPMINUB Y4, Y0, Y0
+	VPMINUB Y4, Y1, Y1
+	VORPS   Y1, Y0, Y0
+	VMOVUPS Y0, 64(R11)(R13*1)
+	VMOVUPS 96(R11)(R13*1), Y0
+	VMOVUPS 96(R12)(R13*1), Y1
+	VPMINUB Y4, Y0, Y0
+	VPMINUB Y4, Y1, Y1
+	VORPS   Y1, Y0, Y0
+	VMOVUPS Y0, 96(R11)(R13*1)
+	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ    R13, R9
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, R9
+	JZ      no64
+	VMOVUPS (R11)(R13*1), Y0
+	VMOVUPS (R12)(R13*1), Y1
+	VPMINUB Y4, Y0, Y0
+	VPMINUB Y4, Y1, Y1
+	VORPS   Y1, Y0, Y0
+	VMOVUPS Y0, (R11)(R13*1)
+	VMOVUPS 32(R11)(R13*1), Y0
+	VMOVUPS 32(R12)(R13*1), Y1
+	VPMINUB Y4, Y0, Y0
+	VPMINUB Y4, Y1, Y1
+	VORPS   Y1, Y0, Y0
+	VMOVUPS Y0, 32(R11)(R13*1)
+	ADDQ    $0x00000040, R13
+
+no64:
 	TESTQ   $0x00000020, R9
 	JZ      no32
 	VMOVUPS (R11)(R13*1), Y0
@@ -2150,27 +2217,6 @@ no2:
 	ADDQ         $0x00000001, R13
 
 no1:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VPMINUB    Y4, Y0, Y0
-	VPMINUB    Y4, Y1, Y1
-	VORPS      Y1, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VPMINUB    Y4, Y0, Y0
-	VPMINUB    Y4, Y1, Y1
-	VORPS      Y1, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -2178,7 +2224,7 @@ done:
 	RET
 
 // func fetchLOrUint8AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·fetchLOrUint8AVX2(SB), NOSPLIT, $0-32
 	VXORPS       X5, X5, X5
 	MOVQ         $0x0101010101010101, AX
@@ -2190,10 +2236,8 @@ TEXT ·fetchLOrUint8AVX2(SB), NOSPLIT, $0-32
 	MOVQ         src+16(FP), BX
 	XORL         SI, SI
 	MOVQ         AX, DI
-	ANDQ         $-64, DI
+	ANDQ         $-128, DI
 	JZ           tail
-	CMPQ         AX, $0x00020000
-	JAE          prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -2210,15 +2254,46 @@ loop:
 	VPMINUB Y4, Y1, Y1
 	VORPS   Y1, Y0, Y0
 	VMOVUPS Y0, 32(DX)(SI*1)
-	ADDQ    $0x00000040, SI
+	VMOVUPS 64(DX)(SI*1), Y0
+	VMOVUPS 64(BX)(SI*1), Y1
+	VMOVUPS Y0, 64(CX)(SI*1)
+	VPMINUB Y4, Y0, Y0
+	VPMINUB Y4, Y1, Y1
+	VORPS   Y1, Y0, Y0
+	VMOVUPS Y0, 64(DX)(SI*1)
+	VMOVUPS 96(DX)(SI*1), Y0
+	VMOVUPS 96(BX)(SI*1), Y1
+	VMOVUPS Y0, 96(CX)(SI*1)
+	VPMINUB Y4, Y0, Y0
+	VPMINUB Y4, Y1, Y1
+	VORPS   Y1, Y0, Y0
+	VMOVUPS Y0, 96(DX)(SI*1)
+	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ    SI, AX
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, AX
+	JZ      no64
+	VMOVUPS (DX)(SI*1), Y0
+	VMOVUPS (BX)(SI*1), Y1
+	VMOVUPS Y0, (CX)(SI*1)
+	VPMINUB Y4, Y0, Y0
+	VPMINUB Y4, Y1, Y1
+	VORPS   Y1, Y0, Y0
+	VMOVUPS Y0, (DX)(SI*1)
+	VMOVUPS 32(DX)(SI*1), Y0
+	VMOVUPS 32(BX)(SI*1), Y1
+	VMOVUPS Y0, 32(CX)(SI*1)
+	VPMINUB Y4, Y0, Y0
+	VPMINUB Y4, Y1, Y1
+	VORPS   Y1, Y0, Y0
+	VMOVUPS Y0, 32(DX)(SI*1)
+	ADDQ    $0x00000040, SI
+
+no64:
 	TESTQ   $0x00000020, AX
 	JZ      no32
 	VMOVUPS (DX)(SI*1), Y0
@@ -2291,35 +2366,12 @@ no2:
 	ADDQ         $0x00000001, SI
 
 no1:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VPMINUB    Y4, Y0, Y0
-	VPMINUB    Y4, Y1, Y1
-	VORPS      Y1, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VPMINUB    Y4, Y0, Y0
-	VPMINUB    Y4, Y1, Y1
-	VORPS      Y1, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func lxorUint8AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·lxorUint8AVX2(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -2369,10 +2421,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -2387,15 +2437,42 @@ loop:
 	VPMINUB Y4, Y1, Y1
 	VXORPS  Y1, Y0, Y0
 	VMOVUPS Y0, 32(R11)(R13*1)
-	ADDQ    $0x00000040, R13
+	VMOVUPS 64(R11)(R13*1), Y0
+	VMOVUPS 64(R12)(R13*1), Y1
+	VPMINUB Y4, Y0, Y0
+	VPMINUB Y4, Y1, Y1
+	VXORPS  Y1, Y0, Y0
+	VMOVUPS Y0, 64(R11)(R13*1)
+	VMOVUPS 96(R11)(R13*1), Y0
+	VMOVUPS 96(R12)(R13*1), Y1
+	VPMINUB Y4, Y0, Y0
+	VPMINUB Y4, Y1, Y1
+	VXORPS  Y1, Y0, Y0
+	VMOVUPS Y0, 96(R11)(R13*1)
+	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ    R13, R9
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, R9
+	JZ      no64
+	VMOVUPS (R11)(R13*1), Y0
+	VMOVUPS (R12)(R13*1), Y1
+	VPMINUB Y4, Y0, Y0
+	VPMINUB Y4, Y1, Y1
+	VXORPS  Y1, Y0, Y0
+	VMOVUPS Y0, (R11)(R13*1)
+	VMOVUPS 32(R11)(R13*1), Y0
+	VMOVUPS 32(R12)(R13*1), Y1
+	VPMINUB Y4, Y0, Y0
+	VPMINUB Y4, Y1, Y1
+	VXORPS  Y1, Y0, Y0
+	VMOVUPS Y0, 32(R11)(R13*1)
+	ADDQ    $0x00000040, R13
+
+no64:
 	TESTQ   $0x00000020, R9
 	JZ      no32
 	VMOVUPS (R11)(R13*1), Y0
@@ -2462,27 +2539,6 @@ no2:
 	ADDQ         $0x00000001, R13
 
 no1:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VPMINUB    Y4, Y0, Y0
-	VPMINUB    Y4, Y1, Y1
-	VXORPS     Y1, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VPMINUB    Y4, Y0, Y0
-	VPMINUB    Y4, Y1, Y1
-	VXORPS     Y1, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -2490,7 +2546,7 @@ done:
 	RET
 
 // func fetchLXorUint8AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·fetchLXorUint8AVX2(SB), NOSPLIT, $0-32
 	VXORPS       X5, X5, X5
 	MOVQ         $0x0101010101010101, AX
@@ -2502,10 +2558,8 @@ TEXT ·fetchLXorUint8AVX2(SB), NOSPLIT, $0-32
 	MOVQ         src+16(FP), BX
 	XORL         SI, SI
 	MOVQ         AX, DI
-	ANDQ         $-64, DI
+	ANDQ         $-128, DI
 	JZ           tail
-	CMPQ         AX, $0x00020000
-	JAE          prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -2522,15 +2576,46 @@ loop:
 	VPMINUB Y4, Y1, Y1
 	VXORPS  Y1, Y0, Y0
 	VMOVUPS Y0, 32(DX)(SI*1)
-	ADDQ    $0x00000040, SI
+	VMOVUPS 64(DX)(SI*1), Y0
+	VMOVUPS 64(BX)(SI*1), Y1
+	VMOVUPS Y0, 64(CX)(SI*1)
+	VPMINUB Y4, Y0, Y0
+	VPMINUB Y4, Y1, Y1
+	VXORPS  Y1, Y0, Y0
+	VMOVUPS Y0, 64(DX)(SI*1)
+	VMOVUPS 96(DX)(SI*1), Y0
+	VMOVUPS 96(BX)(SI*1), Y1
+	VMOVUPS Y0, 96(CX)(SI*1)
+	VPMINUB Y4, Y0, Y0
+	VPMINUB Y4, Y1, Y1
+	VXORPS  Y1, Y0, Y0
+	VMOVUPS Y0, 96(DX)(SI*1)
+	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ    SI, AX
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, AX
+	JZ      no64
+	VMOVUPS (DX)(SI*1), Y0
+	VMOVUPS (BX)(SI*1), Y1
+	VMOVUPS Y0, (CX)(SI*1)
+	VPMINUB Y4, Y0, Y0
+	VPMINUB Y4, Y1, Y1
+	VXORPS  Y1, Y0, Y0
+	VMOVUPS Y0, (DX)(SI*1)
+	VMOVUPS 32(DX)(SI*1), Y0
+	VMOVUPS 32(BX)(SI*1), Y1
+	VMOVUPS Y0, 32(CX)(SI*1)
+	VPMINUB Y4, Y0, Y0
+	VPMINUB Y4, Y1, Y1
+	VXORPS  Y1, Y0, Y0
+	VMOVUPS Y0, 32(DX)(SI*1)
+	ADDQ    $0x00000040, SI
+
+no64:
 	TESTQ   $0x00000020, AX
 	JZ      no32
 	VMOVUPS (DX)(SI*1), Y0
@@ -2603,35 +2688,12 @@ no2:
 	ADDQ         $0x00000001, SI
 
 no1:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VPMINUB    Y4, Y0, Y0
-	VPMINUB    Y4, Y1, Y1
-	VXORPS     Y1, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VPMINUB    Y4, Y0, Y0
-	VPMINUB    Y4, Y1, Y1
-	VXORPS     Y1, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func sumUint16AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·sumUint16AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -2677,10 +2739,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -2691,15 +2751,34 @@ loop:
 	VMOVUPS 32(R12)(R13*1), Y1
 	VPADDW  Y1, Y0, Y0
 	VMOVUPS Y0, 32(R11)(R13*1)
-	ADDQ    $0x00000040, R13
+	VMOVUPS 64(R11)(R13*1), Y0
+	VMOVUPS 64(R12)(R13*1), Y1
+	VPADDW  Y1, Y0, Y0
+	VMOVUPS Y0, 64(R11)(R13*1)
+	VMOVUPS 96(R11)(R13*1), Y0
+	VMOVUPS 96(R12)(R13*1), Y1
+	VPADDW  Y1, Y0, Y0
+	VMOVUPS Y0, 96(R11)(R13*1)
+	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ    R13, R9
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, R9
+	JZ      no64
+	VMOVUPS (R11)(R13*1), Y0
+	VMOVUPS (R12)(R13*1), Y1
+	VPADDW  Y1, Y0, Y0
+	VMOVUPS Y0, (R11)(R13*1)
+	VMOVUPS 32(R11)(R13*1), Y0
+	VMOVUPS 32(R12)(R13*1), Y1
+	VPADDW  Y1, Y0, Y0
+	VMOVUPS Y0, 32(R11)(R13*1)
+	ADDQ    $0x00000040, R13
+
+no64:
 	TESTQ   $0x00000020, R9
 	JZ      no32
 	VMOVUPS (R11)(R13*1), Y0
@@ -2745,23 +2824,6 @@ no4:
 	ADDQ         $0x00000002, R13
 
 no2:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VPADDW     Y1, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VPADDW     Y1, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -2769,7 +2831,7 @@ done:
 	RET
 
 // func fetchSumUint16AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·fetchSumUint16AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -2777,10 +2839,8 @@ TEXT ·fetchSumUint16AVX2(SB), NOSPLIT, $0-32
 	MOVQ src+16(FP), BX
 	XORL SI, SI
 	MOVQ AX, DI
-	ANDQ $-64, DI
+	ANDQ $-128, DI
 	JZ   tail
-	CMPQ AX, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -2793,15 +2853,38 @@ loop:
 	VMOVUPS Y0, 32(CX)(SI*1)
 	VPADDW  Y1, Y0, Y0
 	VMOVUPS Y0, 32(DX)(SI*1)
-	ADDQ    $0x00000040, SI
+	VMOVUPS 64(DX)(SI*1), Y0
+	VMOVUPS 64(BX)(SI*1), Y1
+	VMOVUPS Y0, 64(CX)(SI*1)
+	VPADDW  Y1, Y0, Y0
+	VMOVUPS Y0, 64(DX)(SI*1)
+	VMOVUPS 96(DX)(SI*1), Y0
+	VMOVUPS 96(BX)(SI*1), Y1
+	VMOVUPS Y0, 96(CX)(SI*1)
+	VPADDW  Y1, Y0, Y0
+	VMOVUPS Y0, 96(DX)(SI*1)
+	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ    SI, AX
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, AX
+	JZ      no64
+	VMOVUPS (DX)(SI*1), Y0
+	VMOVUPS (BX)(SI*1), Y1
+	VMOVUPS Y0, (CX)(SI*1)
+	VPADDW  Y1, Y0, Y0
+	VMOVUPS Y0, (DX)(SI*1)
+	VMOVUPS 32(DX)(SI*1), Y0
+	VMOVUPS 32(BX)(SI*1), Y1
+	VMOVUPS Y0, 32(CX)(SI*1)
+	VPADDW  Y1, Y0, Y0
+	VMOVUPS Y0, 32(DX)(SI*1)
+	ADDQ    $0x00000040, SI
+
+no64:
 	TESTQ   $0x00000020, AX
 	JZ      no32
 	VMOVUPS (DX)(SI*1), Y0
@@ -2852,31 +2935,12 @@ no4:
 	ADDQ         $0x00000002, SI
 
 no2:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VPADDW     Y1, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VPADDW     Y1, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func prodUint16AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·prodUint16AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -2922,10 +2986,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -2936,15 +2998,34 @@ loop:
 	VMOVUPS 32(R12)(R13*1), Y1
 	VPMULLW Y1, Y0, Y0
 	VMOVUPS Y0, 32(R11)(R13*1)
-	ADDQ    $0x00000040, R13
+	VMOVUPS 64(R11)(R13*1), Y0
+	VMOVUPS 64(R12)(R13*1), Y1
+	VPMULLW Y1, Y0, Y0
+	VMOVUPS Y0, 64(R11)(R13*1)
+	VMOVUPS 96(R11)(R13*1), Y0
+	VMOVUPS 96(R12)(R13*1), Y1
+	VPMULLW Y1, Y0, Y0
+	VMOVUPS Y0, 96(R11)(R13*1)
+	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ    R13, R9
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, R9
+	JZ      no64
+	VMOVUPS (R11)(R13*1), Y0
+	VMOVUPS (R12)(R13*1), Y1
+	VPMULLW Y1, Y0, Y0
+	VMOVUPS Y0, (R11)(R13*1)
+	VMOVUPS 32(R11)(R13*1), Y0
+	VMOVUPS 32(R12)(R13*1), Y1
+	VPMULLW Y1, Y0, Y0
+	VMOVUPS Y0, 32(R11)(R13*1)
+	ADDQ    $0x00000040, R13
+
+no64:
 	TESTQ   $0x00000020, R9
 	JZ      no32
 	VMOVUPS (R11)(R13*1), Y0
@@ -2990,23 +3071,6 @@ no4:
 	ADDQ         $0x00000002, R13
 
 no2:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VPMULLW    Y1, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VPMULLW    Y1, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -3014,7 +3078,7 @@ done:
 	RET
 
 // func fetchProdUint16AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·fetchProdUint16AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -3022,10 +3086,8 @@ TEXT ·fetchProdUint16AVX2(SB), NOSPLIT, $0-32
 	MOVQ src+16(FP), BX
 	XORL SI, SI
 	MOVQ AX, DI
-	ANDQ $-64, DI
+	ANDQ $-128, DI
 	JZ   tail
-	CMPQ AX, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -3038,15 +3100,38 @@ loop:
 	VMOVUPS Y0, 32(CX)(SI*1)
 	VPMULLW Y1, Y0, Y0
 	VMOVUPS Y0, 32(DX)(SI*1)
-	ADDQ    $0x00000040, SI
+	VMOVUPS 64(DX)(SI*1), Y0
+	VMOVUPS 64(BX)(SI*1), Y1
+	VMOVUPS Y0, 64(CX)(SI*1)
+	VPMULLW Y1, Y0, Y0
+	VMOVUPS Y0, 64(DX)(SI*1)
+	VMOVUPS 96(DX)(SI*1), Y0
+	VMOVUPS 96(BX)(SI*1), Y1
+	VMOVUPS Y0, 96(CX)(SI*1)
+	VPMULLW Y1, Y0, Y0
+	VMOVUPS Y0, 96(DX)(SI*1)
+	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ    SI, AX
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, AX
+	JZ      no64
+	VMOVUPS (DX)(SI*1), Y0
+	VMOVUPS (BX)(SI*1), Y1
+	VMOVUPS Y0, (CX)(SI*1)
+	VPMULLW Y1, Y0, Y0
+	VMOVUPS Y0, (DX)(SI*1)
+	VMOVUPS 32(DX)(SI*1), Y0
+	VMOVUPS 32(BX)(SI*1), Y1
+	VMOVUPS Y0, 32(CX)(SI*1)
+	VPMULLW Y1, Y0, Y0
+	VMOVUPS Y0, 32(DX)(SI*1)
+	ADDQ    $0x00000040, SI
+
+no64:
 	TESTQ   $0x00000020, AX
 	JZ      no32
 	VMOVUPS (DX)(SI*1), Y0
@@ -3097,31 +3182,12 @@ no4:
 	ADDQ         $0x00000002, SI
 
 no2:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VPMULLW    Y1, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VPMULLW    Y1, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func maxInt16AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·maxInt16AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -3167,10 +3233,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -3181,15 +3245,34 @@ loop:
 	VMOVUPS 32(R12)(R13*1), Y1
 	VPMAXSW Y1, Y0, Y0
 	VMOVUPS Y0, 32(R11)(R13*1)
-	ADDQ    $0x00000040, R13
+	VMOVUPS 64(R11)(R13*1), Y0
+	VMOVUPS 64(R12)(R13*1), Y1
+	VPMAXSW Y1, Y0, Y0
+	VMOVUPS Y0, 64(R11)(R13*1)
+	VMOVUPS 96(R11)(R13*1), Y0
+	VMOVUPS 96(R12)(R13*1), Y1
+	VPMAXSW Y1, Y0, Y0
+	VMOVUPS Y0, 96(R11)(R13*1)
+	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ    R13, R9
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, R9
+	JZ      no64
+	VMOVUPS (R11)(R13*1), Y0
+	VMOVUPS (R12)(R13*1), Y1
+	VPMAXSW Y1, Y0, Y0
+	VMOVUPS Y0, (R11)(R13*1)
+	VMOVUPS 32(R11)(R13*1), Y0
+	VMOVUPS 32(R12)(R13*1), Y1
+	VPMAXSW Y1, Y0, Y0
+	VMOVUPS Y0, 32(R11)(R13*1)
+	ADDQ    $0x00000040, R13
+
+no64:
 	TESTQ   $0x00000020, R9
 	JZ      no32
 	VMOVUPS (R11)(R13*1), Y0
@@ -3235,23 +3318,6 @@ no4:
 	ADDQ         $0x00000002, R13
 
 no2:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VPMAXSW    Y1, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VPMAXSW    Y1, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -3259,7 +3325,7 @@ done:
 	RET
 
 // func fetchMaxInt16AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·fetchMaxInt16AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -3267,10 +3333,8 @@ TEXT ·fetchMaxInt16AVX2(SB), NOSPLIT, $0-32
 	MOVQ src+16(FP), BX
 	XORL SI, SI
 	MOVQ AX, DI
-	ANDQ $-64, DI
+	ANDQ $-128, DI
 	JZ   tail
-	CMPQ AX, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -3283,15 +3347,38 @@ loop:
 	VMOVUPS Y0, 32(CX)(SI*1)
 	VPMAXSW Y1, Y0, Y0
 	VMOVUPS Y0, 32(DX)(SI*1)
-	ADDQ    $0x00000040, SI
+	VMOVUPS 64(DX)(SI*1), Y0
+	VMOVUPS 64(BX)(SI*1), Y1
+	VMOVUPS Y0, 64(CX)(SI*1)
+	VPMAXSW Y1, Y0, Y0
+	VMOVUPS Y0, 64(DX)(SI*1)
+	VMOVUPS 96(DX)(SI*1), Y0
+	VMOVUPS 96(BX)(SI*1), Y1
+	VMOVUPS Y0, 96(CX)(SI*1)
+	VPMAXSW Y1, Y0, Y0
+	VMOVUPS Y0, 96(DX)(SI*1)
+	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ    SI, AX
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, AX
+	JZ      no64
+	VMOVUPS (DX)(SI*1), Y0
+	VMOVUPS (BX)(SI*1), Y1
+	VMOVUPS Y0, (CX)(SI*1)
+	VPMAXSW Y1, Y0, Y0
+	VMOVUPS Y0, (DX)(SI*1)
+	VMOVUPS 32(DX)(SI*1), Y0
+	VMOVUPS 32(BX)(SI*1), Y1
+	VMOVUPS Y0, 32(CX)(SI*1)
+	VPMAXSW Y1, Y0, Y0
+	VMOVUPS Y0, 32(DX)(SI*1)
+	ADDQ    $0x00000040, SI
+
+no64:
 	TESTQ   $0x00000020, AX
 	JZ      no32
 	VMOVUPS (DX)(SI*1), Y0
@@ -3342,31 +3429,12 @@ no4:
 	ADDQ         $0x00000002, SI
 
 no2:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VPMAXSW    Y1, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VPMAXSW    Y1, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func maxUint16AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·maxUint16AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -3412,10 +3480,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -3426,15 +3492,34 @@ loop:
 	VMOVUPS 32(R12)(R13*1), Y1
 	VPMAXUW Y1, Y0, Y0
 	VMOVUPS Y0, 32(R11)(R13*1)
-	ADDQ    $0x00000040, R13
+	VMOVUPS 64(R11)(R13*1), Y0
+	VMOVUPS 64(R12)(R13*1), Y1
+	VPMAXUW Y1, Y0, Y0
+	VMOVUPS Y0, 64(R11)(R13*1)
+	VMOVUPS 96(R11)(R13*1), Y0
+	VMOVUPS 96(R12)(R13*1), Y1
+	VPMAXUW Y1, Y0, Y0
+	VMOVUPS Y0, 96(R11)(R13*1)
+	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ    R13, R9
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, R9
+	JZ      no64
+	VMOVUPS (R11)(R13*1), Y0
+	VMOVUPS (R12)(R13*1), Y1
+	VPMAXUW Y1, Y0, Y0
+	VMOVUPS Y0, (R11)(R13*1)
+	VMOVUPS 32(R11)(R13*1), Y0
+	VMOVUPS 32(R12)(R13*1), Y1
+	VPMAXUW Y1, Y0, Y0
+	VMOVUPS Y0, 32(R11)(R13*1)
+	ADDQ    $0x00000040, R13
+
+no64:
 	TESTQ   $0x00000020, R9
 	JZ      no32
 	VMOVUPS (R11)(R13*1), Y0
@@ -3480,23 +3565,6 @@ no4:
 	ADDQ         $0x00000002, R13
 
 no2:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VPMAXUW    Y1, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VPMAXUW    Y1, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -3504,7 +3572,7 @@ done:
 	RET
 
 // func fetchMaxUint16AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·fetchMaxUint16AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -3512,10 +3580,8 @@ TEXT ·fetchMaxUint16AVX2(SB), NOSPLIT, $0-32
 	MOVQ src+16(FP), BX
 	XORL SI, SI
 	MOVQ AX, DI
-	ANDQ $-64, DI
+	ANDQ $-128, DI
 	JZ   tail
-	CMPQ AX, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -3528,15 +3594,38 @@ loop:
 	VMOVUPS Y0, 32(CX)(SI*1)
 	VPMAXUW Y1, Y0, Y0
 	VMOVUPS Y0, 32(DX)(SI*1)
-	ADDQ    $0x00000040, SI
+	VMOVUPS 64(DX)(SI*1), Y0
+	VMOVUPS 64(BX)(SI*1), Y1
+	VMOVUPS Y0, 64(CX)(SI*1)
+	VPMAXUW Y1, Y0, Y0
+	VMOVUPS Y0, 64(DX)(SI*1)
+	VMOVUPS 96(DX)(SI*1), Y0
+	VMOVUPS 96(BX)(SI*1), Y1
+	VMOVUPS Y0, 96(CX)(SI*1)
+	VPMAXUW Y1, Y0, Y0
+	VMOVUPS Y0, 96(DX)(SI*1)
+	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ    SI, AX
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, AX
+	JZ      no64
+	VMOVUPS (DX)(SI*1), Y0
+	VMOVUPS (BX)(SI*1), Y1
+	VMOVUPS Y0, (CX)(SI*1)
+	VPMAXUW Y1, Y0, Y0
+	VMOVUPS Y0, (DX)(SI*1)
+	VMOVUPS 32(DX)(SI*1), Y0
+	VMOVUPS 32(BX)(SI*1), Y1
+	VMOVUPS Y0, 32(CX)(SI*1)
+	VPMAXUW Y1, Y0, Y0
+	VMOVUPS Y0, 32(DX)(SI*1)
+	ADDQ    $0x00000040, SI
+
+no64:
 	TESTQ   $0x00000020, AX
 	JZ      no32
 	VMOVUPS (DX)(SI*1), Y0
@@ -3587,31 +3676,12 @@ no4:
 	ADDQ         $0x00000002, SI
 
 no2:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VPMAXUW    Y1, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VPMAXUW    Y1, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func minInt16AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·minInt16AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -3657,10 +3727,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -3671,15 +3739,34 @@ loop:
 	VMOVUPS 32(R12)(R13*1), Y1
 	VPMINSW Y1, Y0, Y0
 	VMOVUPS Y0, 32(R11)(R13*1)
-	ADDQ    $0x00000040, R13
+	VMOVUPS 64(R11)(R13*1), Y0
+	VMOVUPS 64(R12)(R13*1), Y1
+	VPMINSW Y1, Y0, Y0
+	VMOVUPS Y0, 64(R11)(R13*1)
+	VMOVUPS 96(R11)(R13*1), Y0
+	VMOVUPS 96(R12)(R13*1), Y1
+	VPMINSW Y1, Y0, Y0
+	VMOVUPS Y0, 96(R11)(R13*1)
+	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ    R13, R9
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, R9
+	JZ      no64
+	VMOVUPS (R11)(R13*1), Y0
+	VMOVUPS (R12)(R13*1), Y1
+	VPMINSW Y1, Y0, Y0
+	VMOVUPS Y0, (R11)(R13*1)
+	VMOVUPS 32(R11)(R13*1), Y0
+	VMOVUPS 32(R12)(R13*1), Y1
+	VPMINSW Y1, Y0, Y0
+	VMOVUPS Y0, 32(R11)(R13*1)
+	ADDQ    $0x00000040, R13
+
+no64:
 	TESTQ   $0x00000020, R9
 	JZ      no32
 	VMOVUPS (R11)(R13*1), Y0
@@ -3725,23 +3812,6 @@ no4:
 	ADDQ         $0x00000002, R13
 
 no2:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VPMINSW    Y1, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VPMINSW    Y1, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -3749,7 +3819,7 @@ done:
 	RET
 
 // func fetchMinInt16AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·fetchMinInt16AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -3757,10 +3827,8 @@ TEXT ·fetchMinInt16AVX2(SB), NOSPLIT, $0-32
 	MOVQ src+16(FP), BX
 	XORL SI, SI
 	MOVQ AX, DI
-	ANDQ $-64, DI
+	ANDQ $-128, DI
 	JZ   tail
-	CMPQ AX, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -3773,15 +3841,38 @@ loop:
 	VMOVUPS Y0, 32(CX)(SI*1)
 	VPMINSW Y1, Y0, Y0
 	VMOVUPS Y0, 32(DX)(SI*1)
-	ADDQ    $0x00000040, SI
+	VMOVUPS 64(DX)(SI*1), Y0
+	VMOVUPS 64(BX)(SI*1), Y1
+	VMOVUPS Y0, 64(CX)(SI*1)
+	VPMINSW Y1, Y0, Y0
+	VMOVUPS Y0, 64(DX)(SI*1)
+	VMOVUPS 96(DX)(SI*1), Y0
+	VMOVUPS 96(BX)(SI*1), Y1
+	VMOVUPS Y0, 96(CX)(SI*1)
+	VPMINSW Y1, Y0, Y0
+	VMOVUPS Y0, 96(DX)(SI*1)
+	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ    SI, AX
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, AX
+	JZ      no64
+	VMOVUPS (DX)(SI*1), Y0
+	VMOVUPS (BX)(SI*1), Y1
+	VMOVUPS Y0, (CX)(SI*1)
+	VPMINSW Y1, Y0, Y0
+	VMOVUPS Y0, (DX)(SI*1)
+	VMOVUPS 32(DX)(SI*1), Y0
+	VMOVUPS 32(BX)(SI*1), Y1
+	VMOVUPS Y0, 32(CX)(SI*1)
+	VPMINSW Y1, Y0, Y0
+	VMOVUPS Y0, 32(DX)(SI*1)
+	ADDQ    $0x00000040, SI
+
+no64:
 	TESTQ   $0x00000020, AX
 	JZ      no32
 	VMOVUPS (DX)(SI*1), Y0
@@ -3832,31 +3923,12 @@ no4:
 	ADDQ         $0x00000002, SI
 
 no2:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VPMINSW    Y1, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VPMINSW    Y1, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func minUint16AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·minUint16AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -3902,10 +3974,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -3916,15 +3986,34 @@ loop:
 	VMOVUPS 32(R12)(R13*1), Y1
 	VPMINUW Y1, Y0, Y0
 	VMOVUPS Y0, 32(R11)(R13*1)
-	ADDQ    $0x00000040, R13
+	VMOVUPS 64(R11)(R13*1), Y0
+	VMOVUPS 64(R12)(R13*1), Y1
+	VPMINUW Y1, Y0, Y0
+	VMOVUPS Y0, 64(R11)(R13*1)
+	VMOVUPS 96(R11)(R13*1), Y0
+	VMOVUPS 96(R12)(R13*1), Y1
+	VPMINUW Y1, Y0, Y0
+	VMOVUPS Y0, 96(R11)(R13*1)
+	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ    R13, R9
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, R9
+	JZ      no64
+	VMOVUPS (R11)(R13*1), Y0
+	VMOVUPS (R12)(R13*1), Y1
+	VPMINUW Y1, Y0, Y0
+	VMOVUPS Y0, (R11)(R13*1)
+	VMOVUPS 32(R11)(R13*1), Y0
+	VMOVUPS 32(R12)(R13*1), Y1
+	VPMINUW Y1, Y0, Y0
+	VMOVUPS Y0, 32(R11)(R13*1)
+	ADDQ    $0x00000040, R13
+
+no64:
 	TESTQ   $0x00000020, R9
 	JZ      no32
 	VMOVUPS (R11)(R13*1), Y0
@@ -3970,23 +4059,6 @@ no4:
 	ADDQ         $0x00000002, R13
 
 no2:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VPMINUW    Y1, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VPMINUW    Y1, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -3994,7 +4066,7 @@ done:
 	RET
 
 // func fetchMinUint16AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·fetchMinUint16AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -4002,10 +4074,8 @@ TEXT ·fetchMinUint16AVX2(SB), NOSPLIT, $0-32
 	MOVQ src+16(FP), BX
 	XORL SI, SI
 	MOVQ AX, DI
-	ANDQ $-64, DI
+	ANDQ $-128, DI
 	JZ   tail
-	CMPQ AX, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -4018,15 +4088,38 @@ loop:
 	VMOVUPS Y0, 32(CX)(SI*1)
 	VPMINUW Y1, Y0, Y0
 	VMOVUPS Y0, 32(DX)(SI*1)
-	ADDQ    $0x00000040, SI
+	VMOVUPS 64(DX)(SI*1), Y0
+	VMOVUPS 64(BX)(SI*1), Y1
+	VMOVUPS Y0, 64(CX)(SI*1)
+	VPMINUW Y1, Y0, Y0
+	VMOVUPS Y0, 64(DX)(SI*1)
+	VMOVUPS 96(DX)(SI*1), Y0
+	VMOVUPS 96(BX)(SI*1), Y1
+	VMOVUPS Y0, 96(CX)(SI*1)
+	VPMINUW Y1, Y0, Y0
+	VMOVUPS Y0, 96(DX)(SI*1)
+	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ    SI, AX
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, AX
+	JZ      no64
+	VMOVUPS (DX)(SI*1), Y0
+	VMOVUPS (BX)(SI*1), Y1
+	VMOVUPS Y0, (CX)(SI*1)
+	VPMINUW Y1, Y0, Y0
+	VMOVUPS Y0, (DX)(SI*1)
+	VMOVUPS 32(DX)(SI*1), Y0
+	VMOVUPS 32(BX)(SI*1), Y1
+	VMOVUPS Y0, 32(CX)(SI*1)
+	VPMINUW Y1, Y0, Y0
+	VMOVUPS Y0, 32(DX)(SI*1)
+	ADDQ    $0x00000040, SI
+
+no64:
 	TESTQ   $0x00000020, AX
 	JZ      no32
 	VMOVUPS (DX)(SI*1), Y0
@@ -4077,31 +4170,12 @@ no4:
 	ADDQ         $0x00000002, SI
 
 no2:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VPMINUW    Y1, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VPMINUW    Y1, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func landUint16AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·landUint16AVX2(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -4151,10 +4225,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -4169,15 +4241,42 @@ loop:
 	VPMINUW Y4, Y1, Y1
 	VANDPS  Y1, Y0, Y0
 	VMOVUPS Y0, 32(R11)(R13*1)
-	ADDQ    $0x00000040, R13
+	VMOVUPS 64(R11)(R13*1), Y0
+	VMOVUPS 64(R12)(R13*1), Y1
+	VPMINUW Y4, Y0, Y0
+	VPMINUW Y4, Y1, Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 64(R11)(R13*1)
+	VMOVUPS 96(R11)(R13*1), Y0
+	VMOVUPS 96(R12)(R13*1), Y1
+	VPMINUW Y4, Y0, Y0
+	VPMINUW Y4, Y1, Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 96(R11)(R13*1)
+	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ    R13, R9
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, R9
+	JZ      no64
+	VMOVUPS (R11)(R13*1), Y0
+	VMOVUPS (R12)(R13*1), Y1
+	VPMINUW Y4, Y0, Y0
+	VPMINUW Y4, Y1, Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, (R11)(R13*1)
+	VMOVUPS 32(R11)(R13*1), Y0
+	VMOVUPS 32(R12)(R13*1), Y1
+	VPMINUW Y4, Y0, Y0
+	VPMINUW Y4, Y1, Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 32(R11)(R13*1)
+	ADDQ    $0x00000040, R13
+
+no64:
 	TESTQ   $0x00000020, R9
 	JZ      no32
 	VMOVUPS (R11)(R13*1), Y0
@@ -4233,27 +4332,6 @@ no4:
 	ADDQ         $0x00000002, R13
 
 no2:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VPMINUW    Y4, Y0, Y0
-	VPMINUW    Y4, Y1, Y1
-	VANDPS     Y1, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VPMINUW    Y4, Y0, Y0
-	VPMINUW    Y4, Y1, Y1
-	VANDPS     Y1, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -4261,7 +4339,7 @@ done:
 	RET
 
 // func fetchLAndUint16AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·fetchLAndUint16AVX2(SB), NOSPLIT, $0-32
 	VXORPS       X5, X5, X5
 	MOVQ         $0x0001000100010001, AX
@@ -4273,10 +4351,8 @@ TEXT ·fetchLAndUint16AVX2(SB), NOSPLIT, $0-32
 	MOVQ         src+16(FP), BX
 	XORL         SI, SI
 	MOVQ         AX, DI
-	ANDQ         $-64, DI
+	ANDQ         $-128, DI
 	JZ           tail
-	CMPQ         AX, $0x00020000
-	JAE          prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -4293,15 +4369,46 @@ loop:
 	VPMINUW Y4, Y1, Y1
 	VANDPS  Y1, Y0, Y0
 	VMOVUPS Y0, 32(DX)(SI*1)
-	ADDQ    $0x00000040, SI
+	VMOVUPS 64(DX)(SI*1), Y0
+	VMOVUPS 64(BX)(SI*1), Y1
+	VMOVUPS Y0, 64(CX)(SI*1)
+	VPMINUW Y4, Y0, Y0
+	VPMINUW Y4, Y1, Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 64(DX)(SI*1)
+	VMOVUPS 96(DX)(SI*1), Y0
+	VMOVUPS 96(BX)(SI*1), Y1
+	VMOVUPS Y0, 96(CX)(SI*1)
+	VPMINUW Y4, Y0, Y0
+	VPMINUW Y4, Y1, Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 96(DX)(SI*1)
+	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ    SI, AX
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, AX
+	JZ      no64
+	VMOVUPS (DX)(SI*1), Y0
+	VMOVUPS (BX)(SI*1), Y1
+	VMOVUPS Y0, (CX)(SI*1)
+	VPMINUW Y4, Y0, Y0
+	VPMINUW Y4, Y1, Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, (DX)(SI*1)
+	VMOVUPS 32(DX)(SI*1), Y0
+	VMOVUPS 32(BX)(SI*1), Y1
+	VMOVUPS Y0, 32(CX)(SI*1)
+	VPMINUW Y4, Y0, Y0
+	VPMINUW Y4, Y1, Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 32(DX)(SI*1)
+	ADDQ    $0x00000040, SI
+
+no64:
 	TESTQ   $0x00000020, AX
 	JZ      no32
 	VMOVUPS (DX)(SI*1), Y0
@@ -4362,35 +4469,12 @@ no4:
 	ADDQ         $0x00000002, SI
 
 no2:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VPMINUW    Y4, Y0, Y0
-	VPMINUW    Y4, Y1, Y1
-	VANDPS     Y1, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VPMINUW    Y4, Y0, Y0
-	VPMINUW    Y4, Y1, Y1
-	VANDPS     Y1, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func lorUint16AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·lorUint16AVX2(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -4440,10 +4524,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -4458,15 +4540,42 @@ loop:
 	VPMINUW Y4, Y1, Y1
 	VORPS   Y1, Y0, Y0
 	VMOVUPS Y0, 32(R11)(R13*1)
-	ADDQ    $0x00000040, R13
+	VMOVUPS 64(R11)(R13*1), Y0
+	VMOVUPS 64(R12)(R13*1), Y1
+	VPMINUW Y4, Y0, Y0
+	VPMINUW Y4, Y1, Y1
+	VORPS   Y1, Y0, Y0
+	VMOVUPS Y0, 64(R11)(R13*1)
+	VMOVUPS 96(R11)(R13*1), Y0
+	VMOVUPS 96(R12)(R13*1), Y1
+	VPMINUW Y4, Y0, Y0
+	VPMINUW Y4, Y1, Y1
+	VORPS   Y1, Y0, Y0
+	VMOVUPS Y0, 96(R11)(R13*1)
+	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ    R13, R9
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, R9
+	JZ      no64
+	VMOVUPS (R11)(R13*1), Y0
+	VMOVUPS (R12)(R13*1), Y1
+	VPMINUW Y4, Y0, Y0
+	VPMINUW Y4, Y1, Y1
+	VORPS   Y1, Y0, Y0
+	VMOVUPS Y0, (R11)(R13*1)
+	VMOVUPS 32(R11)(R13*1), Y0
+	VMOVUPS 32(R12)(R13*1), Y1
+	VPMINUW Y4, Y0, Y0
+	VPMINUW Y4, Y1, Y1
+	VORPS   Y1, Y0, Y0
+	VMOVUPS Y0, 32(R11)(R13*1)
+	ADDQ    $0x00000040, R13
+
+no64:
 	TESTQ   $0x00000020, R9
 	JZ      no32
 	VMOVUPS (R11)(R13*1), Y0
@@ -4522,27 +4631,6 @@ no4:
 	ADDQ         $0x00000002, R13
 
 no2:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VPMINUW    Y4, Y0, Y0
-	VPMINUW    Y4, Y1, Y1
-	VORPS      Y1, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VPMINUW    Y4, Y0, Y0
-	VPMINUW    Y4, Y1, Y1
-	VORPS      Y1, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -4550,7 +4638,7 @@ done:
 	RET
 
 // func fetchLOrUint16AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·fetchLOrUint16AVX2(SB), NOSPLIT, $0-32
 	VXORPS       X5, X5, X5
 	MOVQ         $0x0001000100010001, AX
@@ -4562,10 +4650,8 @@ TEXT ·fetchLOrUint16AVX2(SB), NOSPLIT, $0-32
 	MOVQ         src+16(FP), BX
 	XORL         SI, SI
 	MOVQ         AX, DI
-	ANDQ         $-64, DI
+	ANDQ         $-128, DI
 	JZ           tail
-	CMPQ         AX, $0x00020000
-	JAE          prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -4582,15 +4668,46 @@ loop:
 	VPMINUW Y4, Y1, Y1
 	VORPS   Y1, Y0, Y0
 	VMOVUPS Y0, 32(DX)(SI*1)
-	ADDQ    $0x00000040, SI
+	VMOVUPS 64(DX)(SI*1), Y0
+	VMOVUPS 64(BX)(SI*1), Y1
+	VMOVUPS Y0, 64(CX)(SI*1)
+	VPMINUW Y4, Y0, Y0
+	VPMINUW Y4, Y1, Y1
+	VORPS   Y1, Y0, Y0
+	VMOVUPS Y0, 64(DX)(SI*1)
+	VMOVUPS 96(DX)(SI*1), Y0
+	VMOVUPS 96(BX)(SI*1), Y1
+	VMOVUPS Y0, 96(CX)(SI*1)
+	VPMINUW Y4, Y0, Y0
+	VPMINUW Y4, Y1, Y1
+	VORPS   Y1, Y0, Y0
+	VMOVUPS Y0, 96(DX)(SI*1)
+	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ    SI, AX
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, AX
+	JZ      no64
+	VMOVUPS (DX)(SI*1), Y0
+	VMOVUPS (BX)(SI*1), Y1
+	VMOVUPS Y0, (CX)(SI*1)
+	VPMINUW Y4, Y0, Y0
+	VPMINUW Y4, Y1, Y1
+	VORPS   Y1, Y0, Y0
+	VMOVUPS Y0, (DX)(SI*1)
+	VMOVUPS 32(DX)(SI*1), Y0
+	VMOVUPS 32(BX)(SI*1), Y1
+	VMOVUPS Y0, 32(CX)(SI*1)
+	VPMINUW Y4, Y0, Y0
+	VPMINUW Y4, Y1, Y1
+	VORPS   Y1, Y0, Y0
+	VMOVUPS Y0, 32(DX)(SI*1)
+	ADDQ    $0x00000040, SI
+
+no64:
 	TESTQ   $0x00000020, AX
 	JZ      no32
 	VMOVUPS (DX)(SI*1), Y0
@@ -4651,35 +4768,12 @@ no4:
 	ADDQ         $0x00000002, SI
 
 no2:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VPMINUW    Y4, Y0, Y0
-	VPMINUW    Y4, Y1, Y1
-	VORPS      Y1, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VPMINUW    Y4, Y0, Y0
-	VPMINUW    Y4, Y1, Y1
-	VORPS      Y1, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func lxorUint16AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·lxorUint16AVX2(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -4729,10 +4823,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -4747,15 +4839,42 @@ loop:
 	VPMINUW Y4, Y1, Y1
 	VXORPS  Y1, Y0, Y0
 	VMOVUPS Y0, 32(R11)(R13*1)
-	ADDQ    $0x00000040, R13
+	VMOVUPS 64(R11)(R13*1), Y0
+	VMOVUPS 64(R12)(R13*1), Y1
+	VPMINUW Y4, Y0, Y0
+	VPMINUW Y4, Y1, Y1
+	VXORPS  Y1, Y0, Y0
+	VMOVUPS Y0, 64(R11)(R13*1)
+	VMOVUPS 96(R11)(R13*1), Y0
+	VMOVUPS 96(R12)(R13*1), Y1
+	VPMINUW Y4, Y0, Y0
+	VPMINUW Y4, Y1, Y1
+	VXORPS  Y1, Y0, Y0
+	VMOVUPS Y0, 96(R11)(R13*1)
+	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ    R13, R9
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, R9
+	JZ      no64
+	VMOVUPS (R11)(R13*1), Y0
+	VMOVUPS (R12)(R13*1), Y1
+	VPMINUW Y4, Y0, Y0
+	VPMINUW Y4, Y1, Y1
+	VXORPS  Y1, Y0, Y0
+	VMOVUPS Y0, (R11)(R13*1)
+	VMOVUPS 32(R11)(R13*1), Y0
+	VMOVUPS 32(R12)(R13*1), Y1
+	VPMINUW Y4, Y0, Y0
+	VPMINUW Y4, Y1, Y1
+	VXORPS  Y1, Y0, Y0
+	VMOVUPS Y0, 32(R11)(R13*1)
+	ADDQ    $0x00000040, R13
+
+no64:
 	TESTQ   $0x00000020, R9
 	JZ      no32
 	VMOVUPS (R11)(R13*1), Y0
@@ -4811,27 +4930,6 @@ no4:
 	ADDQ         $0x00000002, R13
 
 no2:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VPMINUW    Y4, Y0, Y0
-	VPMINUW    Y4, Y1, Y1
-	VXORPS     Y1, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VPMINUW    Y4, Y0, Y0
-	VPMINUW    Y4, Y1, Y1
-	VXORPS     Y1, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -4839,7 +4937,7 @@ done:
 	RET
 
 // func fetchLXorUint16AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·fetchLXorUint16AVX2(SB), NOSPLIT, $0-32
 	VXORPS       X5, X5, X5
 	MOVQ         $0x0001000100010001, AX
@@ -4851,10 +4949,8 @@ TEXT ·fetchLXorUint16AVX2(SB), NOSPLIT, $0-32
 	MOVQ         src+16(FP), BX
 	XORL         SI, SI
 	MOVQ         AX, DI
-	ANDQ         $-64, DI
+	ANDQ         $-128, DI
 	JZ           tail
-	CMPQ         AX, $0x00020000
-	JAE          prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -4871,15 +4967,46 @@ loop:
 	VPMINUW Y4, Y1, Y1
 	VXORPS  Y1, Y0, Y0
 	VMOVUPS Y0, 32(DX)(SI*1)
-	ADDQ    $0x00000040, SI
+	VMOVUPS 64(DX)(SI*1), Y0
+	VMOVUPS 64(BX)(SI*1), Y1
+	VMOVUPS Y0, 64(CX)(SI*1)
+	VPMINUW Y4, Y0, Y0
+	VPMINUW Y4, Y1, Y1
+	VXORPS  Y1, Y0, Y0
+	VMOVUPS Y0, 64(DX)(SI*1)
+	VMOVUPS 96(DX)(SI*1), Y0
+	VMOVUPS 96(BX)(SI*1), Y1
+	VMOVUPS Y0, 96(CX)(SI*1)
+	VPMINUW Y4, Y0, Y0
+	VPMINUW Y4, Y1, Y1
+	VXORPS  Y1, Y0, Y0
+	VMOVUPS Y0, 96(DX)(SI*1)
+	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ    SI, AX
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, AX
+	JZ      no64
+	VMOVUPS (DX)(SI*1), Y0
+	VMOVUPS (BX)(SI*1), Y1
+	VMOVUPS Y0, (CX)(SI*1)
+	VPMINUW Y4, Y0, Y0
+	VPMINUW Y4, Y1, Y1
+	VXORPS  Y1, Y0, Y0
+	VMOVUPS Y0, (DX)(SI*1)
+	VMOVUPS 32(DX)(SI*1), Y0
+	VMOVUPS 32(BX)(SI*1), Y1
+	VMOVUPS Y0, 32(CX)(SI*1)
+	VPMINUW Y4, Y0, Y0
+	VPMINUW Y4, Y1, Y1
+	VXORPS  Y1, Y0, Y0
+	VMOVUPS Y0, 32(DX)(SI*1)
+	ADDQ    $0x00000040, SI
+
+no64:
 	TESTQ   $0x00000020, AX
 	JZ      no32
 	VMOVUPS (DX)(SI*1), Y0
@@ -4940,35 +5067,12 @@ no4:
 	ADDQ         $0x00000002, SI
 
 no2:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VPMINUW    Y4, Y0, Y0
-	VPMINUW    Y4, Y1, Y1
-	VXORPS     Y1, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VPMINUW    Y4, Y0, Y0
-	VPMINUW    Y4, Y1, Y1
-	VXORPS     Y1, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func sumUint32AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·sumUint32AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -5014,10 +5118,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -5028,15 +5130,34 @@ loop:
 	VMOVUPS 32(R12)(R13*1), Y1
 	VPADDD  Y1, Y0, Y0
 	VMOVUPS Y0, 32(R11)(R13*1)
-	ADDQ    $0x00000040, R13
+	VMOVUPS 64(R11)(R13*1), Y0
+	VMOVUPS 64(R12)(R13*1), Y1
+	VPADDD  Y1, Y0, Y0
+	VMOVUPS Y0, 64(R11)(R13*1)
+	VMOVUPS 96(R11)(R13*1), Y0
+	VMOVUPS 96(R12)(R13*1), Y1
+	VPADDD  Y1, Y0, Y0
+	VMOVUPS Y0, 96(R11)(R13*1)
+	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ    R13, R9
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, R9
+	JZ      no64
+	VMOVUPS (R11)(R13*1), Y0
+	VMOVUPS (R12)(R13*1), Y1
+	VPADDD  Y1, Y0, Y0
+	VMOVUPS Y0, (R11)(R13*1)
+	VMOVUPS 32(R11)(R13*1), Y0
+	VMOVUPS 32(R12)(R13*1), Y1
+	VPADDD  Y1, Y0, Y0
+	VMOVUPS Y0, 32(R11)(R13*1)
+	ADDQ    $0x00000040, R13
+
+no64:
 	TESTQ   $0x00000020, R9
 	JZ      no32
 	VMOVUPS (R11)(R13*1), Y0
@@ -5073,23 +5194,6 @@ no8:
 	ADDQ   $0x00000004, R13
 
 no4:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VPADDD     Y1, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VPADDD     Y1, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -5097,7 +5201,7 @@ done:
 	RET
 
 // func fetchSumUint32AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·fetchSumUint32AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -5105,10 +5209,8 @@ TEXT ·fetchSumUint32AVX2(SB), NOSPLIT, $0-32
 	MOVQ src+16(FP), BX
 	XORL SI, SI
 	MOVQ AX, DI
-	ANDQ $-64, DI
+	ANDQ $-128, DI
 	JZ   tail
-	CMPQ AX, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -5121,15 +5223,38 @@ loop:
 	VMOVUPS Y0, 32(CX)(SI*1)
 	VPADDD  Y1, Y0, Y0
 	VMOVUPS Y0, 32(DX)(SI*1)
-	ADDQ    $0x00000040, SI
+	VMOVUPS 64(DX)(SI*1), Y0
+	VMOVUPS 64(BX)(SI*1), Y1
+	VMOVUPS Y0, 64(CX)(SI*1)
+	VPADDD  Y1, Y0, Y0
+	VMOVUPS Y0, 64(DX)(SI*1)
+	VMOVUPS 96(DX)(SI*1), Y0
+	VMOVUPS 96(BX)(SI*1), Y1
+	VMOVUPS Y0, 96(CX)(SI*1)
+	VPADDD  Y1, Y0, Y0
+	VMOVUPS Y0, 96(DX)(SI*1)
+	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ    SI, AX
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, AX
+	JZ      no64
+	VMOVUPS (DX)(SI*1), Y0
+	VMOVUPS (BX)(SI*1), Y1
+	VMOVUPS Y0, (CX)(SI*1)
+	VPADDD  Y1, Y0, Y0
+	VMOVUPS Y0, (DX)(SI*1)
+	VMOVUPS 32(DX)(SI*1), Y0
+	VMOVUPS 32(BX)(SI*1), Y1
+	VMOVUPS Y0, 32(CX)(SI*1)
+	VPADDD  Y1, Y0, Y0
+	VMOVUPS Y0, 32(DX)(SI*1)
+	ADDQ    $0x00000040, SI
+
+no64:
 	TESTQ   $0x00000020, AX
 	JZ      no32
 	VMOVUPS (DX)(SI*1), Y0
@@ -5170,31 +5295,12 @@ no8:
 	ADDQ   $0x00000004, SI
 
 no4:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VPADDD     Y1, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VPADDD     Y1, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func prodUint32AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·prodUint32AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -5240,10 +5346,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -5254,15 +5358,34 @@ loop:
 	VMOVUPS 32(R12)(R13*1), Y1
 	VPMULLD Y1, Y0, Y0
 	VMOVUPS Y0, 32(R11)(R13*1)
-	ADDQ    $0x00000040, R13
+	VMOVUPS 64(R11)(R13*1), Y0
+	VMOVUPS 64(R12)(R13*1), Y1
+	VPMULLD Y1, Y0, Y0
+	VMOVUPS Y0, 64(R11)(R13*1)
+	VMOVUPS 96(R11)(R13*1), Y0
+	VMOVUPS 96(R12)(R13*1), Y1
+	VPMULLD Y1, Y0, Y0
+	VMOVUPS Y0, 96(R11)(R13*1)
+	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ    R13, R9
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, R9
+	JZ      no64
+	VMOVUPS (R11)(R13*1), Y0
+	VMOVUPS (R12)(R13*1), Y1
+	VPMULLD Y1, Y0, Y0
+	VMOVUPS Y0, (R11)(R13*1)
+	VMOVUPS 32(R11)(R13*1), Y0
+	VMOVUPS 32(R12)(R13*1), Y1
+	VPMULLD Y1, Y0, Y0
+	VMOVUPS Y0, 32(R11)(R13*1)
+	ADDQ    $0x00000040, R13
+
+no64:
 	TESTQ   $0x00000020, R9
 	JZ      no32
 	VMOVUPS (R11)(R13*1), Y0
@@ -5299,23 +5422,6 @@ no8:
 	ADDQ    $0x00000004, R13
 
 no4:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VPMULLD    Y1, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VPMULLD    Y1, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -5323,7 +5429,7 @@ done:
 	RET
 
 // func fetchProdUint32AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·fetchProdUint32AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -5331,10 +5437,8 @@ TEXT ·fetchProdUint32AVX2(SB), NOSPLIT, $0-32
 	MOVQ src+16(FP), BX
 	XORL SI, SI
 	MOVQ AX, DI
-	ANDQ $-64, DI
+	ANDQ $-128, DI
 	JZ   tail
-	CMPQ AX, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -5347,15 +5451,38 @@ loop:
 	VMOVUPS Y0, 32(CX)(SI*1)
 	VPMULLD Y1, Y0, Y0
 	VMOVUPS Y0, 32(DX)(SI*1)
-	ADDQ    $0x00000040, SI
+	VMOVUPS 64(DX)(SI*1), Y0
+	VMOVUPS 64(BX)(SI*1), Y1
+	VMOVUPS Y0, 64(CX)(SI*1)
+	VPMULLD Y1, Y0, Y0
+	VMOVUPS Y0, 64(DX)(SI*1)
+	VMOVUPS 96(DX)(SI*1), Y0
+	VMOVUPS 96(BX)(SI*1), Y1
+	VMOVUPS Y0, 96(CX)(SI*1)
+	VPMULLD Y1, Y0, Y0
+	VMOVUPS Y0, 96(DX)(SI*1)
+	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ    SI, AX
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, AX
+	JZ      no64
+	VMOVUPS (DX)(SI*1), Y0
+	VMOVUPS (BX)(SI*1), Y1
+	VMOVUPS Y0, (CX)(SI*1)
+	VPMULLD Y1, Y0, Y0
+	VMOVUPS Y0, (DX)(SI*1)
+	VMOVUPS 32(DX)(SI*1), Y0
+	VMOVUPS 32(BX)(SI*1), Y1
+	VMOVUPS Y0, 32(CX)(SI*1)
+	VPMULLD Y1, Y0, Y0
+	VMOVUPS Y0, 32(DX)(SI*1)
+	ADDQ    $0x00000040, SI
+
+no64:
 	TESTQ   $0x00000020, AX
 	JZ      no32
 	VMOVUPS (DX)(SI*1), Y0
@@ -5396,31 +5523,12 @@ no8:
 	ADDQ    $0x00000004, SI
 
 no4:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VPMULLD    Y1, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VPMULLD    Y1, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func maxInt32AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·maxInt32AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -5466,10 +5574,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -5480,15 +5586,34 @@ loop:
 	VMOVUPS 32(R12)(R13*1), Y1
 	VPMAXSD Y1, Y0, Y0
 	VMOVUPS Y0, 32(R11)(R13*1)
-	ADDQ    $0x00000040, R13
+	VMOVUPS 64(R11)(R13*1), Y0
+	VMOVUPS 64(R12)(R13*1), Y1
+	VPMAXSD Y1, Y0, Y0
+	VMOVUPS Y0, 64(R11)(R13*1)
+	VMOVUPS 96(R11)(R13*1), Y0
+	VMOVUPS 96(R12)(R13*1), Y1
+	VPMAXSD Y1, Y0, Y0
+	VMOVUPS Y0, 96(R11)(R13*1)
+	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ    R13, R9
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, R9
+	JZ      no64
+	VMOVUPS (R11)(R13*1), Y0
+	VMOVUPS (R12)(R13*1), Y1
+	VPMAXSD Y1, Y0, Y0
+	VMOVUPS Y0, (R11)(R13*1)
+	VMOVUPS 32(R11)(R13*1), Y0
+	VMOVUPS 32(R12)(R13*1), Y1
+	VPMAXSD Y1, Y0, Y0
+	VMOVUPS Y0, 32(R11)(R13*1)
+	ADDQ    $0x00000040, R13
+
+no64:
 	TESTQ   $0x00000020, R9
 	JZ      no32
 	VMOVUPS (R11)(R13*1), Y0
@@ -5525,23 +5650,6 @@ no8:
 	ADDQ    $0x00000004, R13
 
 no4:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VPMAXSD    Y1, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VPMAXSD    Y1, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -5549,7 +5657,7 @@ done:
 	RET
 
 // func fetchMaxInt32AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·fetchMaxInt32AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -5557,10 +5665,8 @@ TEXT ·fetchMaxInt32AVX2(SB), NOSPLIT, $0-32
 	MOVQ src+16(FP), BX
 	XORL SI, SI
 	MOVQ AX, DI
-	ANDQ $-64, DI
+	ANDQ $-128, DI
 	JZ   tail
-	CMPQ AX, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -5573,15 +5679,38 @@ loop:
 	VMOVUPS Y0, 32(CX)(SI*1)
 	VPMAXSD Y1, Y0, Y0
 	VMOVUPS Y0, 32(DX)(SI*1)
-	ADDQ    $0x00000040, SI
+	VMOVUPS 64(DX)(SI*1), Y0
+	VMOVUPS 64(BX)(SI*1), Y1
+	VMOVUPS Y0, 64(CX)(SI*1)
+	VPMAXSD Y1, Y0, Y0
+	VMOVUPS Y0, 64(DX)(SI*1)
+	VMOVUPS 96(DX)(SI*1), Y0
+	VMOVUPS 96(BX)(SI*1), Y1
+	VMOVUPS Y0, 96(CX)(SI*1)
+	VPMAXSD Y1, Y0, Y0
+	VMOVUPS Y0, 96(DX)(SI*1)
+	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ    SI, AX
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, AX
+	JZ      no64
+	VMOVUPS (DX)(SI*1), Y0
+	VMOVUPS (BX)(SI*1), Y1
+	VMOVUPS Y0, (CX)(SI*1)
+	VPMAXSD Y1, Y0, Y0
+	VMOVUPS Y0, (DX)(SI*1)
+	VMOVUPS 32(DX)(SI*1), Y0
+	VMOVUPS 32(BX)(SI*1), Y1
+	VMOVUPS Y0, 32(CX)(SI*1)
+	VPMAXSD Y1, Y0, Y0
+	VMOVUPS Y0, 32(DX)(SI*1)
+	ADDQ    $0x00000040, SI
+
+no64:
 	TESTQ   $0x00000020, AX
 	JZ      no32
 	VMOVUPS (DX)(SI*1), Y0
@@ -5622,31 +5751,12 @@ no8:
 	ADDQ    $0x00000004, SI
 
 no4:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VPMAXSD    Y1, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VPMAXSD    Y1, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func maxUint32AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·maxUint32AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -5692,10 +5802,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -5706,15 +5814,34 @@ loop:
 	VMOVUPS 32(R12)(R13*1), Y1
 	VPMAXUD Y1, Y0, Y0
 	VMOVUPS Y0, 32(R11)(R13*1)
-	ADDQ    $0x00000040, R13
+	VMOVUPS 64(R11)(R13*1), Y0
+	VMOVUPS 64(R12)(R13*1), Y1
+	VPMAXUD Y1, Y0, Y0
+	VMOVUPS Y0, 64(R11)(R13*1)
+	VMOVUPS 96(R11)(R13*1), Y0
+	VMOVUPS 96(R12)(R13*1), Y1
+	VPMAXUD Y1, Y0, Y0
+	VMOVUPS Y0, 96(R11)(R13*1)
+	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ    R13, R9
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, R9
+	JZ      no64
+	VMOVUPS (R11)(R13*1), Y0
+	VMOVUPS (R12)(R13*1), Y1
+	VPMAXUD Y1, Y0, Y0
+	VMOVUPS Y0, (R11)(R13*1)
+	VMOVUPS 32(R11)(R13*1), Y0
+	VMOVUPS 32(R12)(R13*1), Y1
+	VPMAXUD Y1, Y0, Y0
+	VMOVUPS Y0, 32(R11)(R13*1)
+	ADDQ    $0x00000040, R13
+
+no64:
 	TESTQ   $0x00000020, R9
 	JZ      no32
 	VMOVUPS (R11)(R13*1), Y0
@@ -5751,23 +5878,6 @@ no8:
 	ADDQ    $0x00000004, R13
 
 no4:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VPMAXUD    Y1, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VPMAXUD    Y1, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -5775,7 +5885,7 @@ done:
 	RET
 
 // func fetchMaxUint32AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·fetchMaxUint32AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -5783,10 +5893,8 @@ TEXT ·fetchMaxUint32AVX2(SB), NOSPLIT, $0-32
 	MOVQ src+16(FP), BX
 	XORL SI, SI
 	MOVQ AX, DI
-	ANDQ $-64, DI
+	ANDQ $-128, DI
 	JZ   tail
-	CMPQ AX, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -5799,15 +5907,38 @@ loop:
 	VMOVUPS Y0, 32(CX)(SI*1)
 	VPMAXUD Y1, Y0, Y0
 	VMOVUPS Y0, 32(DX)(SI*1)
-	ADDQ    $0x00000040, SI
+	VMOVUPS 64(DX)(SI*1), Y0
+	VMOVUPS 64(BX)(SI*1), Y1
+	VMOVUPS Y0, 64(CX)(SI*1)
+	VPMAXUD Y1, Y0, Y0
+	VMOVUPS Y0, 64(DX)(SI*1)
+	VMOVUPS 96(DX)(SI*1), Y0
+	VMOVUPS 96(BX)(SI*1), Y1
+	VMOVUPS Y0, 96(CX)(SI*1)
+	VPMAXUD Y1, Y0, Y0
+	VMOVUPS Y0, 96(DX)(SI*1)
+	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ    SI, AX
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, AX
+	JZ      no64
+	VMOVUPS (DX)(SI*1), Y0
+	VMOVUPS (BX)(SI*1), Y1
+	VMOVUPS Y0, (CX)(SI*1)
+	VPMAXUD Y1, Y0, Y0
+	VMOVUPS Y0, (DX)(SI*1)
+	VMOVUPS 32(DX)(SI*1), Y0
+	VMOVUPS 32(BX)(SI*1), Y1
+	VMOVUPS Y0, 32(CX)(SI*1)
+	VPMAXUD Y1, Y0, Y0
+	VMOVUPS Y0, 32(DX)(SI*1)
+	ADDQ    $0x00000040, SI
+
+no64:
 	TESTQ   $0x00000020, AX
 	JZ      no32
 	VMOVUPS (DX)(SI*1), Y0
@@ -5848,31 +5979,12 @@ no8:
 	ADDQ    $0x00000004, SI
 
 no4:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VPMAXUD    Y1, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VPMAXUD    Y1, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func minInt32AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·minInt32AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -5918,10 +6030,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -5932,15 +6042,34 @@ loop:
 	VMOVUPS 32(R12)(R13*1), Y1
 	VPMINSD Y1, Y0, Y0
 	VMOVUPS Y0, 32(R11)(R13*1)
-	ADDQ    $0x00000040, R13
+	VMOVUPS 64(R11)(R13*1), Y0
+	VMOVUPS 64(R12)(R13*1), Y1
+	VPMINSD Y1, Y0, Y0
+	VMOVUPS Y0, 64(R11)(R13*1)
+	VMOVUPS 96(R11)(R13*1), Y0
+	VMOVUPS 96(R12)(R13*1), Y1
+	VPMINSD Y1, Y0, Y0
+	VMOVUPS Y0, 96(R11)(R13*1)
+	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ    R13, R9
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, R9
+	JZ      no64
+	VMOVUPS (R11)(R13*1), Y0
+	VMOVUPS (R12)(R13*1), Y1
+	VPMINSD Y1, Y0, Y0
+	VMOVUPS Y0, (R11)(R13*1)
+	VMOVUPS 32(R11)(R13*1), Y0
+	VMOVUPS 32(R12)(R13*1), Y1
+	VPMINSD Y1, Y0, Y0
+	VMOVUPS Y0, 32(R11)(R13*1)
+	ADDQ    $0x00000040, R13
+
+no64:
 	TESTQ   $0x00000020, R9
 	JZ      no32
 	VMOVUPS (R11)(R13*1), Y0
@@ -5977,23 +6106,6 @@ no8:
 	ADDQ    $0x00000004, R13
 
 no4:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VPMINSD    Y1, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VPMINSD    Y1, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -6001,7 +6113,7 @@ done:
 	RET
 
 // func fetchMinInt32AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·fetchMinInt32AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -6009,10 +6121,8 @@ TEXT ·fetchMinInt32AVX2(SB), NOSPLIT, $0-32
 	MOVQ src+16(FP), BX
 	XORL SI, SI
 	MOVQ AX, DI
-	ANDQ $-64, DI
+	ANDQ $-128, DI
 	JZ   tail
-	CMPQ AX, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -6025,15 +6135,38 @@ loop:
 	VMOVUPS Y0, 32(CX)(SI*1)
 	VPMINSD Y1, Y0, Y0
 	VMOVUPS Y0, 32(DX)(SI*1)
-	ADDQ    $0x00000040, SI
+	VMOVUPS 64(DX)(SI*1), Y0
+	VMOVUPS 64(BX)(SI*1), Y1
+	VMOVUPS Y0, 64(CX)(SI*1)
+	VPMINSD Y1, Y0, Y0
+	VMOVUPS Y0, 64(DX)(SI*1)
+	VMOVUPS 96(DX)(SI*1), Y0
+	VMOVUPS 96(BX)(SI*1), Y1
+	VMOVUPS Y0, 96(CX)(SI*1)
+	VPMINSD Y1, Y0, Y0
+	VMOVUPS Y0, 96(DX)(SI*1)
+	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ    SI, AX
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, AX
+	JZ      no64
+	VMOVUPS (DX)(SI*1), Y0
+	VMOVUPS (BX)(SI*1), Y1
+	VMOVUPS Y0, (CX)(SI*1)
+	VPMINSD Y1, Y0, Y0
+	VMOVUPS Y0, (DX)(SI*1)
+	VMOVUPS 32(DX)(SI*1), Y0
+	VMOVUPS 32(BX)(SI*1), Y1
+	VMOVUPS Y0, 32(CX)(SI*1)
+	VPMINSD Y1, Y0, Y0
+	VMOVUPS Y0, 32(DX)(SI*1)
+	ADDQ    $0x00000040, SI
+
+no64:
 	TESTQ   $0x00000020, AX
 	JZ      no32
 	VMOVUPS (DX)(SI*1), Y0
@@ -6074,31 +6207,12 @@ no8:
 	ADDQ    $0x00000004, SI
 
 no4:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VPMINSD    Y1, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VPMINSD    Y1, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func minUint32AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·minUint32AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -6144,10 +6258,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -6158,15 +6270,34 @@ loop:
 	VMOVUPS 32(R12)(R13*1), Y1
 	VPMINUD Y1, Y0, Y0
 	VMOVUPS Y0, 32(R11)(R13*1)
-	ADDQ    $0x00000040, R13
+	VMOVUPS 64(R11)(R13*1), Y0
+	VMOVUPS 64(R12)(R13*1), Y1
+	VPMINUD Y1, Y0, Y0
+	VMOVUPS Y0, 64(R11)(R13*1)
+	VMOVUPS 96(R11)(R13*1), Y0
+	VMOVUPS 96(R12)(R13*1), Y1
+	VPMINUD Y1, Y0, Y0
+	VMOVUPS Y0, 96(R11)(R13*1)
+	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ    R13, R9
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, R9
+	JZ      no64
+	VMOVUPS (R11)(R13*1), Y0
+	VMOVUPS (R12)(R13*1), Y1
+	VPMINUD Y1, Y0, Y0
+	VMOVUPS Y0, (R11)(R13*1)
+	VMOVUPS 32(R11)(R13*1), Y0
+	VMOVUPS 32(R12)(R13*1), Y1
+	VPMINUD Y1, Y0, Y0
+	VMOVUPS Y0, 32(R11)(R13*1)
+	ADDQ    $0x00000040, R13
+
+no64:
 	TESTQ   $0x00000020, R9
 	JZ      no32
 	VMOVUPS (R11)(R13*1), Y0
@@ -6203,23 +6334,6 @@ no8:
 	ADDQ    $0x00000004, R13
 
 no4:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VPMINUD    Y1, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VPMINUD    Y1, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -6227,7 +6341,7 @@ done:
 	RET
 
 // func fetchMinUint32AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·fetchMinUint32AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -6235,10 +6349,8 @@ TEXT ·fetchMinUint32AVX2(SB), NOSPLIT, $0-32
 	MOVQ src+16(FP), BX
 	XORL SI, SI
 	MOVQ AX, DI
-	ANDQ $-64, DI
+	ANDQ $-128, DI
 	JZ   tail
-	CMPQ AX, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -6251,15 +6363,38 @@ loop:
 	VMOVUPS Y0, 32(CX)(SI*1)
 	VPMINUD Y1, Y0, Y0
 	VMOVUPS Y0, 32(DX)(SI*1)
-	ADDQ    $0x00000040, SI
+	VMOVUPS 64(DX)(SI*1), Y0
+	VMOVUPS 64(BX)(SI*1), Y1
+	VMOVUPS Y0, 64(CX)(SI*1)
+	VPMINUD Y1, Y0, Y0
+	VMOVUPS Y0, 64(DX)(SI*1)
+	VMOVUPS 96(DX)(SI*1), Y0
+	VMOVUPS 96(BX)(SI*1), Y1
+	VMOVUPS Y0, 96(CX)(SI*1)
+	VPMINUD Y1, Y0, Y0
+	VMOVUPS Y0, 96(DX)(SI*1)
+	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ    SI, AX
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, AX
+	JZ      no64
+	VMOVUPS (DX)(SI*1), Y0
+	VMOVUPS (BX)(SI*1), Y1
+	VMOVUPS Y0, (CX)(SI*1)
+	VPMINUD Y1, Y0, Y0
+	VMOVUPS Y0, (DX)(SI*1)
+	VMOVUPS 32(DX)(SI*1), Y0
+	VMOVUPS 32(BX)(SI*1), Y1
+	VMOVUPS Y0, 32(CX)(SI*1)
+	VPMINUD Y1, Y0, Y0
+	VMOVUPS Y0, 32(DX)(SI*1)
+	ADDQ    $0x00000040, SI
+
+no64:
 	TESTQ   $0x00000020, AX
 	JZ      no32
 	VMOVUPS (DX)(SI*1), Y0
@@ -6300,31 +6435,12 @@ no8:
 	ADDQ    $0x00000004, SI
 
 no4:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VPMINUD    Y1, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VPMINUD    Y1, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func landUint32AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·landUint32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -6374,10 +6490,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -6392,15 +6506,42 @@ loop:
 	VPMINUD Y4, Y1, Y1
 	VANDPS  Y1, Y0, Y0
 	VMOVUPS Y0, 32(R11)(R13*1)
-	ADDQ    $0x00000040, R13
+	VMOVUPS 64(R11)(R13*1), Y0
+	VMOVUPS 64(R12)(R13*1), Y1
+	VPMINUD Y4, Y0, Y0
+	VPMINUD Y4, Y1, Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 64(R11)(R13*1)
+	VMOVUPS 96(R11)(R13*1), Y0
+	VMOVUPS 96(R12)(R13*1), Y1
+	VPMINUD Y4, Y0, Y0
+	VPMINUD Y4, Y1, Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 96(R11)(R13*1)
+	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ    R13, R9
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, R9
+	JZ      no64
+	VMOVUPS (R11)(R13*1), Y0
+	VMOVUPS (R12)(R13*1), Y1
+	VPMINUD Y4, Y0, Y0
+	VPMINUD Y4, Y1, Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, (R11)(R13*1)
+	VMOVUPS 32(R11)(R13*1), Y0
+	VMOVUPS 32(R12)(R13*1), Y1
+	VPMINUD Y4, Y0, Y0
+	VPMINUD Y4, Y1, Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 32(R11)(R13*1)
+	ADDQ    $0x00000040, R13
+
+no64:
 	TESTQ   $0x00000020, R9
 	JZ      no32
 	VMOVUPS (R11)(R13*1), Y0
@@ -6445,27 +6586,6 @@ no8:
 	ADDQ    $0x00000004, R13
 
 no4:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VPMINUD    Y4, Y0, Y0
-	VPMINUD    Y4, Y1, Y1
-	VANDPS     Y1, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VPMINUD    Y4, Y0, Y0
-	VPMINUD    Y4, Y1, Y1
-	VANDPS     Y1, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -6473,7 +6593,7 @@ done:
 	RET
 
 // func fetchLAndUint32AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·fetchLAndUint32AVX2(SB), NOSPLIT, $0-32
 	VXORPS       X5, X5, X5
 	MOVQ         $0x0000000100000001, AX
@@ -6485,10 +6605,8 @@ TEXT ·fetchLAndUint32AVX2(SB), NOSPLIT, $0-32
 	MOVQ         src+16(FP), BX
 	XORL         SI, SI
 	MOVQ         AX, DI
-	ANDQ         $-64, DI
+	ANDQ         $-128, DI
 	JZ           tail
-	CMPQ         AX, $0x00020000
-	JAE          prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -6505,15 +6623,46 @@ loop:
 	VPMINUD Y4, Y1, Y1
 	VANDPS  Y1, Y0, Y0
 	VMOVUPS Y0, 32(DX)(SI*1)
-	ADDQ    $0x00000040, SI
+	VMOVUPS 64(DX)(SI*1), Y0
+	VMOVUPS 64(BX)(SI*1), Y1
+	VMOVUPS Y0, 64(CX)(SI*1)
+	VPMINUD Y4, Y0, Y0
+	VPMINUD Y4, Y1, Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 64(DX)(SI*1)
+	VMOVUPS 96(DX)(SI*1), Y0
+	VMOVUPS 96(BX)(SI*1), Y1
+	VMOVUPS Y0, 96(CX)(SI*1)
+	VPMINUD Y4, Y0, Y0
+	VPMINUD Y4, Y1, Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 96(DX)(SI*1)
+	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ    SI, AX
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, AX
+	JZ      no64
+	VMOVUPS (DX)(SI*1), Y0
+	VMOVUPS (BX)(SI*1), Y1
+	VMOVUPS Y0, (CX)(SI*1)
+	VPMINUD Y4, Y0, Y0
+	VPMINUD Y4, Y1, Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, (DX)(SI*1)
+	VMOVUPS 32(DX)(SI*1), Y0
+	VMOVUPS 32(BX)(SI*1), Y1
+	VMOVUPS Y0, 32(CX)(SI*1)
+	VPMINUD Y4, Y0, Y0
+	VPMINUD Y4, Y1, Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 32(DX)(SI*1)
+	ADDQ    $0x00000040, SI
+
+no64:
 	TESTQ   $0x00000020, AX
 	JZ      no32
 	VMOVUPS (DX)(SI*1), Y0
@@ -6562,35 +6711,12 @@ no8:
 	ADDQ    $0x00000004, SI
 
 no4:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VPMINUD    Y4, Y0, Y0
-	VPMINUD    Y4, Y1, Y1
-	VANDPS     Y1, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VPMINUD    Y4, Y0, Y0
-	VPMINUD    Y4, Y1, Y1
-	VANDPS     Y1, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func lorUint32AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·lorUint32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -6640,10 +6766,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -6658,15 +6782,42 @@ loop:
 	VPMINUD Y4, Y1, Y1
 	VORPS   Y1, Y0, Y0
 	VMOVUPS Y0, 32(R11)(R13*1)
-	ADDQ    $0x00000040, R13
+	VMOVUPS 64(R11)(R13*1), Y0
+	VMOVUPS 64(R12)(R13*1), Y1
+	VPMINUD Y4, Y0, Y0
+	VPMINUD Y4, Y1, Y1
+	VORPS   Y1, Y0, Y0
+	VMOVUPS Y0, 64(R11)(R13*1)
+	VMOVUPS 96(R11)(R13*1), Y0
+	VMOVUPS 96(R12)(R13*1), Y1
+	VPMINUD Y4, Y0, Y0
+	VPMINUD Y4, Y1, Y1
+	VORPS   Y1, Y0, Y0
+	VMOVUPS Y0, 96(R11)(R13*1)
+	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ    R13, R9
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, R9
+	JZ      no64
+	VMOVUPS (R11)(R13*1), Y0
+	VMOVUPS (R12)(R13*1), Y1
+	VPMINUD Y4, Y0, Y0
+	VPMINUD Y4, Y1, Y1
+	VORPS   Y1, Y0, Y0
+	VMOVUPS Y0, (R11)(R13*1)
+	VMOVUPS 32(R11)(R13*1), Y0
+	VMOVUPS 32(R12)(R13*1), Y1
+	VPMINUD Y4, Y0, Y0
+	VPMINUD Y4, Y1, Y1
+	VORPS   Y1, Y0, Y0
+	VMOVUPS Y0, 32(R11)(R13*1)
+	ADDQ    $0x00000040, R13
+
+no64:
 	TESTQ   $0x00000020, R9
 	JZ      no32
 	VMOVUPS (R11)(R13*1), Y0
@@ -6711,27 +6862,6 @@ no8:
 	ADDQ    $0x00000004, R13
 
 no4:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VPMINUD    Y4, Y0, Y0
-	VPMINUD    Y4, Y1, Y1
-	VORPS      Y1, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VPMINUD    Y4, Y0, Y0
-	VPMINUD    Y4, Y1, Y1
-	VORPS      Y1, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -6739,7 +6869,7 @@ done:
 	RET
 
 // func fetchLOrUint32AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·fetchLOrUint32AVX2(SB), NOSPLIT, $0-32
 	VXORPS       X5, X5, X5
 	MOVQ         $0x0000000100000001, AX
@@ -6751,10 +6881,8 @@ TEXT ·fetchLOrUint32AVX2(SB), NOSPLIT, $0-32
 	MOVQ         src+16(FP), BX
 	XORL         SI, SI
 	MOVQ         AX, DI
-	ANDQ         $-64, DI
+	ANDQ         $-128, DI
 	JZ           tail
-	CMPQ         AX, $0x00020000
-	JAE          prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -6771,15 +6899,46 @@ loop:
 	VPMINUD Y4, Y1, Y1
 	VORPS   Y1, Y0, Y0
 	VMOVUPS Y0, 32(DX)(SI*1)
-	ADDQ    $0x00000040, SI
+	VMOVUPS 64(DX)(SI*1), Y0
+	VMOVUPS 64(BX)(SI*1), Y1
+	VMOVUPS Y0, 64(CX)(SI*1)
+	VPMINUD Y4, Y0, Y0
+	VPMINUD Y4, Y1, Y1
+	VORPS   Y1, Y0, Y0
+	VMOVUPS Y0, 64(DX)(SI*1)
+	VMOVUPS 96(DX)(SI*1), Y0
+	VMOVUPS 96(BX)(SI*1), Y1
+	VMOVUPS Y0, 96(CX)(SI*1)
+	VPMINUD Y4, Y0, Y0
+	VPMINUD Y4, Y1, Y1
+	VORPS   Y1, Y0, Y0
+	VMOVUPS Y0, 96(DX)(SI*1)
+	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ    SI, AX
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, AX
+	JZ      no64
+	VMOVUPS (DX)(SI*1), Y0
+	VMOVUPS (BX)(SI*1), Y1
+	VMOVUPS Y0, (CX)(SI*1)
+	VPMINUD Y4, Y0, Y0
+	VPMINUD Y4, Y1, Y1
+	VORPS   Y1, Y0, Y0
+	VMOVUPS Y0, (DX)(SI*1)
+	VMOVUPS 32(DX)(SI*1), Y0
+	VMOVUPS 32(BX)(SI*1), Y1
+	VMOVUPS Y0, 32(CX)(SI*1)
+	VPMINUD Y4, Y0, Y0
+	VPMINUD Y4, Y1, Y1
+	VORPS   Y1, Y0, Y0
+	VMOVUPS Y0, 32(DX)(SI*1)
+	ADDQ    $0x00000040, SI
+
+no64:
 	TESTQ   $0x00000020, AX
 	JZ      no32
 	VMOVUPS (DX)(SI*1), Y0
@@ -6828,35 +6987,12 @@ no8:
 	ADDQ    $0x00000004, SI
 
 no4:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VPMINUD    Y4, Y0, Y0
-	VPMINUD    Y4, Y1, Y1
-	VORPS      Y1, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VPMINUD    Y4, Y0, Y0
-	VPMINUD    Y4, Y1, Y1
-	VORPS      Y1, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func lxorUint32AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·lxorUint32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -6906,10 +7042,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -6924,15 +7058,42 @@ loop:
 	VPMINUD Y4, Y1, Y1
 	VXORPS  Y1, Y0, Y0
 	VMOVUPS Y0, 32(R11)(R13*1)
-	ADDQ    $0x00000040, R13
+	VMOVUPS 64(R11)(R13*1), Y0
+	VMOVUPS 64(R12)(R13*1), Y1
+	VPMINUD Y4, Y0, Y0
+	VPMINUD Y4, Y1, Y1
+	VXORPS  Y1, Y0, Y0
+	VMOVUPS Y0, 64(R11)(R13*1)
+	VMOVUPS 96(R11)(R13*1), Y0
+	VMOVUPS 96(R12)(R13*1), Y1
+	VPMINUD Y4, Y0, Y0
+	VPMINUD Y4, Y1, Y1
+	VXORPS  Y1, Y0, Y0
+	VMOVUPS Y0, 96(R11)(R13*1)
+	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ    R13, R9
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, R9
+	JZ      no64
+	VMOVUPS (R11)(R13*1), Y0
+	VMOVUPS (R12)(R13*1), Y1
+	VPMINUD Y4, Y0, Y0
+	VPMINUD Y4, Y1, Y1
+	VXORPS  Y1, Y0, Y0
+	VMOVUPS Y0, (R11)(R13*1)
+	VMOVUPS 32(R11)(R13*1), Y0
+	VMOVUPS 32(R12)(R13*1), Y1
+	VPMINUD Y4, Y0, Y0
+	VPMINUD Y4, Y1, Y1
+	VXORPS  Y1, Y0, Y0
+	VMOVUPS Y0, 32(R11)(R13*1)
+	ADDQ    $0x00000040, R13
+
+no64:
 	TESTQ   $0x00000020, R9
 	JZ      no32
 	VMOVUPS (R11)(R13*1), Y0
@@ -6977,27 +7138,6 @@ no8:
 	ADDQ    $0x00000004, R13
 
 no4:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VPMINUD    Y4, Y0, Y0
-	VPMINUD    Y4, Y1, Y1
-	VXORPS     Y1, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VPMINUD    Y4, Y0, Y0
-	VPMINUD    Y4, Y1, Y1
-	VXORPS     Y1, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -7005,7 +7145,7 @@ done:
 	RET
 
 // func fetchLXorUint32AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·fetchLXorUint32AVX2(SB), NOSPLIT, $0-32
 	VXORPS       X5, X5, X5
 	MOVQ         $0x0000000100000001, AX
@@ -7017,10 +7157,8 @@ TEXT ·fetchLXorUint32AVX2(SB), NOSPLIT, $0-32
 	MOVQ         src+16(FP), BX
 	XORL         SI, SI
 	MOVQ         AX, DI
-	ANDQ         $-64, DI
+	ANDQ         $-128, DI
 	JZ           tail
-	CMPQ         AX, $0x00020000
-	JAE          prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -7037,15 +7175,46 @@ loop:
 	VPMINUD Y4, Y1, Y1
 	VXORPS  Y1, Y0, Y0
 	VMOVUPS Y0, 32(DX)(SI*1)
-	ADDQ    $0x00000040, SI
+	VMOVUPS 64(DX)(SI*1), Y0
+	VMOVUPS 64(BX)(SI*1), Y1
+	VMOVUPS Y0, 64(CX)(SI*1)
+	VPMINUD Y4, Y0, Y0
+	VPMINUD Y4, Y1, Y1
+	VXORPS  Y1, Y0, Y0
+	VMOVUPS Y0, 64(DX)(SI*1)
+	VMOVUPS 96(DX)(SI*1), Y0
+	VMOVUPS 96(BX)(SI*1), Y1
+	VMOVUPS Y0, 96(CX)(SI*1)
+	VPMINUD Y4, Y0, Y0
+	VPMINUD Y4, Y1, Y1
+	VXORPS  Y1, Y0, Y0
+	VMOVUPS Y0, 96(DX)(SI*1)
+	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ    SI, AX
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, AX
+	JZ      no64
+	VMOVUPS (DX)(SI*1), Y0
+	VMOVUPS (BX)(SI*1), Y1
+	VMOVUPS Y0, (CX)(SI*1)
+	VPMINUD Y4, Y0, Y0
+	VPMINUD Y4, Y1, Y1
+	VXORPS  Y1, Y0, Y0
+	VMOVUPS Y0, (DX)(SI*1)
+	VMOVUPS 32(DX)(SI*1), Y0
+	VMOVUPS 32(BX)(SI*1), Y1
+	VMOVUPS Y0, 32(CX)(SI*1)
+	VPMINUD Y4, Y0, Y0
+	VPMINUD Y4, Y1, Y1
+	VXORPS  Y1, Y0, Y0
+	VMOVUPS Y0, 32(DX)(SI*1)
+	ADDQ    $0x00000040, SI
+
+no64:
 	TESTQ   $0x00000020, AX
 	JZ      no32
 	VMOVUPS (DX)(SI*1), Y0
@@ -7094,35 +7263,12 @@ no8:
 	ADDQ    $0x00000004, SI
 
 no4:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VPMINUD    Y4, Y0, Y0
-	VPMINUD    Y4, Y1, Y1
-	VXORPS     Y1, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VPMINUD    Y4, Y0, Y0
-	VPMINUD    Y4, Y1, Y1
-	VXORPS     Y1, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func sumUint64AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·sumUint64AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -7168,10 +7314,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -7182,15 +7326,34 @@ loop:
 	VMOVUPS 32(R12)(R13*1), Y1
 	VPADDQ  Y1, Y0, Y0
 	VMOVUPS Y0, 32(R11)(R13*1)
-	ADDQ    $0x00000040, R13
+	VMOVUPS 64(R11)(R13*1), Y0
+	VMOVUPS 64(R12)(R13*1), Y1
+	VPADDQ  Y1, Y0, Y0
+	VMOVUPS Y0, 64(R11)(R13*1)
+	VMOVUPS 96(R11)(R13*1), Y0
+	VMOVUPS 96(R12)(R13*1), Y1
+	VPADDQ  Y1, Y0, Y0
+	VMOVUPS Y0, 96(R11)(R13*1)
+	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ    R13, R9
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, R9
+	JZ      no64
+	VMOVUPS (R11)(R13*1), Y0
+	VMOVUPS (R12)(R13*1), Y1
+	VPADDQ  Y1, Y0, Y0
+	VMOVUPS Y0, (R11)(R13*1)
+	VMOVUPS 32(R11)(R13*1), Y0
+	VMOVUPS 32(R12)(R13*1), Y1
+	VPADDQ  Y1, Y0, Y0
+	VMOVUPS Y0, 32(R11)(R13*1)
+	ADDQ    $0x00000040, R13
+
+no64:
 	TESTQ   $0x00000020, R9
 	JZ      no32
 	VMOVUPS (R11)(R13*1), Y0
@@ -7218,23 +7381,6 @@ no16:
 	ADDQ   $0x00000008, R13
 
 no8:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VPADDQ     Y1, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VPADDQ     Y1, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -7242,7 +7388,7 @@ done:
 	RET
 
 // func fetchSumUint64AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·fetchSumUint64AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -7250,10 +7396,8 @@ TEXT ·fetchSumUint64AVX2(SB), NOSPLIT, $0-32
 	MOVQ src+16(FP), BX
 	XORL SI, SI
 	MOVQ AX, DI
-	ANDQ $-64, DI
+	ANDQ $-128, DI
 	JZ   tail
-	CMPQ AX, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -7266,15 +7410,38 @@ loop:
 	VMOVUPS Y0, 32(CX)(SI*1)
 	VPADDQ  Y1, Y0, Y0
 	VMOVUPS Y0, 32(DX)(SI*1)
-	ADDQ    $0x00000040, SI
+	VMOVUPS 64(DX)(SI*1), Y0
+	VMOVUPS 64(BX)(SI*1), Y1
+	VMOVUPS Y0, 64(CX)(SI*1)
+	VPADDQ  Y1, Y0, Y0
+	VMOVUPS Y0, 64(DX)(SI*1)
+	VMOVUPS 96(DX)(SI*1), Y0
+	VMOVUPS 96(BX)(SI*1), Y1
+	VMOVUPS Y0, 96(CX)(SI*1)
+	VPADDQ  Y1, Y0, Y0
+	VMOVUPS Y0, 96(DX)(SI*1)
+	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ    SI, AX
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, AX
+	JZ      no64
+	VMOVUPS (DX)(SI*1), Y0
+	VMOVUPS (BX)(SI*1), Y1
+	VMOVUPS Y0, (CX)(SI*1)
+	VPADDQ  Y1, Y0, Y0
+	VMOVUPS Y0, (DX)(SI*1)
+	VMOVUPS 32(DX)(SI*1), Y0
+	VMOVUPS 32(BX)(SI*1), Y1
+	VMOVUPS Y0, 32(CX)(SI*1)
+	VPADDQ  Y1, Y0, Y0
+	VMOVUPS Y0, 32(DX)(SI*1)
+	ADDQ    $0x00000040, SI
+
+no64:
 	TESTQ   $0x00000020, AX
 	JZ      no32
 	VMOVUPS (DX)(SI*1), Y0
@@ -7305,31 +7472,12 @@ no16:
 	ADDQ   $0x00000008, SI
 
 no8:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VPADDQ     Y1, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VPADDQ     Y1, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func prodUint64AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·prodUint64AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -7375,10 +7523,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS  (R11)(R13*1), Y0
@@ -7403,15 +7549,62 @@ loop:
 	VPMULUDQ Y1, Y0, Y0
 	VPADDQ   Y2, Y0, Y0
 	VMOVUPS  Y0, 32(R11)(R13*1)
-	ADDQ     $0x00000040, R13
+	VMOVUPS  64(R11)(R13*1), Y0
+	VMOVUPS  64(R12)(R13*1), Y1
+	VPSRLQ   $0x20, Y0, Y2
+	VPMULUDQ Y1, Y2, Y2
+	VPSRLQ   $0x20, Y1, Y3
+	VPMULUDQ Y0, Y3, Y3
+	VPADDQ   Y3, Y2, Y2
+	VPSLLQ   $0x20, Y2, Y2
+	VPMULUDQ Y1, Y0, Y0
+	VPADDQ   Y2, Y0, Y0
+	VMOVUPS  Y0, 64(R11)(R13*1)
+	VMOVUPS  96(R11)(R13*1), Y0
+	VMOVUPS  96(R12)(R13*1), Y1
+	VPSRLQ   $0x20, Y0, Y2
+	VPMULUDQ Y1, Y2, Y2
+	VPSRLQ   $0x20, Y1, Y3
+	VPMULUDQ Y0, Y3, Y3
+	VPADDQ   Y3, Y2, Y2
+	VPSLLQ   $0x20, Y2, Y2
+	VPMULUDQ Y1, Y0, Y0
+	VPADDQ   Y2, Y0, Y0
+	VMOVUPS  Y0, 96(R11)(R13*1)
+	ADDQ     $0x00000080, R13
 	CMPQ     R13, R14
 	JB       loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ     R13, R9
+	JE       done
 
 tail:
+	TESTQ    $0x00000040, R9
+	JZ       no64
+	VMOVUPS  (R11)(R13*1), Y0
+	VMOVUPS  (R12)(R13*1), Y1
+	VPSRLQ   $0x20, Y0, Y2
+	VPMULUDQ Y1, Y2, Y2
+	VPSRLQ   $0x20, Y1, Y3
+	VPMULUDQ Y0, Y3, Y3
+	VPADDQ   Y3, Y2, Y2
+	VPSLLQ   $0x20, Y2, Y2
+	VPMULUDQ Y1, Y0, Y0
+	VPADDQ   Y2, Y0, Y0
+	VMOVUPS  Y0, (R11)(R13*1)
+	VMOVUPS  32(R11)(R13*1), Y0
+	VMOVUPS  32(R12)(R13*1), Y1
+	VPSRLQ   $0x20, Y0, Y2
+	VPMULUDQ Y1, Y2, Y2
+	VPSRLQ   $0x20, Y1, Y3
+	VPMULUDQ Y0, Y3, Y3
+	VPADDQ   Y3, Y2, Y2
+	VPSLLQ   $0x20, Y2, Y2
+	VPMULUDQ Y1, Y0, Y0
+	VPADDQ   Y2, Y0, Y0
+	VMOVUPS  Y0, 32(R11)(R13*1)
+	ADDQ     $0x00000040, R13
+
+no64:
 	TESTQ    $0x00000020, R9
 	JZ       no32
 	VMOVUPS  (R11)(R13*1), Y0
@@ -7460,37 +7653,6 @@ no16:
 	ADDQ     $0x00000008, R13
 
 no8:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VPSRLQ     $0x20, Y0, Y2
-	VPMULUDQ   Y1, Y2, Y2
-	VPSRLQ     $0x20, Y1, Y3
-	VPMULUDQ   Y0, Y3, Y3
-	VPADDQ     Y3, Y2, Y2
-	VPSLLQ     $0x20, Y2, Y2
-	VPMULUDQ   Y1, Y0, Y0
-	VPADDQ     Y2, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VPSRLQ     $0x20, Y0, Y2
-	VPMULUDQ   Y1, Y2, Y2
-	VPSRLQ     $0x20, Y1, Y3
-	VPMULUDQ   Y0, Y3, Y3
-	VPADDQ     Y3, Y2, Y2
-	VPSLLQ     $0x20, Y2, Y2
-	VPMULUDQ   Y1, Y0, Y0
-	VPADDQ     Y2, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -7498,7 +7660,7 @@ done:
 	RET
 
 // func fetchProdUint64AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·fetchProdUint64AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -7506,10 +7668,8 @@ TEXT ·fetchProdUint64AVX2(SB), NOSPLIT, $0-32
 	MOVQ src+16(FP), BX
 	XORL SI, SI
 	MOVQ AX, DI
-	ANDQ $-64, DI
+	ANDQ $-128, DI
 	JZ   tail
-	CMPQ AX, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS  (DX)(SI*1), Y0
@@ -7536,15 +7696,66 @@ loop:
 	VPMULUDQ Y1, Y0, Y0
 	VPADDQ   Y2, Y0, Y0
 	VMOVUPS  Y0, 32(DX)(SI*1)
-	ADDQ     $0x00000040, SI
+	VMOVUPS  64(DX)(SI*1), Y0
+	VMOVUPS  64(BX)(SI*1), Y1
+	VMOVUPS  Y0, 64(CX)(SI*1)
+	VPSRLQ   $0x20, Y0, Y2
+	VPMULUDQ Y1, Y2, Y2
+	VPSRLQ   $0x20, Y1, Y3
+	VPMULUDQ Y0, Y3, Y3
+	VPADDQ   Y3, Y2, Y2
+	VPSLLQ   $0x20, Y2, Y2
+	VPMULUDQ Y1, Y0, Y0
+	VPADDQ   Y2, Y0, Y0
+	VMOVUPS  Y0, 64(DX)(SI*1)
+	VMOVUPS  96(DX)(SI*1), Y0
+	VMOVUPS  96(BX)(SI*1), Y1
+	VMOVUPS  Y0, 96(CX)(SI*1)
+	VPSRLQ   $0x20, Y0, Y2
+	VPMULUDQ Y1, Y2, Y2
+	VPSRLQ   $0x20, Y1, Y3
+	VPMULUDQ Y0, Y3, Y3
+	VPADDQ   Y3, Y2, Y2
+	VPSLLQ   $0x20, Y2, Y2
+	VPMULUDQ Y1, Y0, Y0
+	VPADDQ   Y2, Y0, Y0
+	VMOVUPS  Y0, 96(DX)(SI*1)
+	ADDQ     $0x00000080, SI
 	CMPQ     SI, DI
 	JB       loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ     SI, AX
+	JE       done
 
 tail:
+	TESTQ    $0x00000040, AX
+	JZ       no64
+	VMOVUPS  (DX)(SI*1), Y0
+	VMOVUPS  (BX)(SI*1), Y1
+	VMOVUPS  Y0, (CX)(SI*1)
+	VPSRLQ   $0x20, Y0, Y2
+	VPMULUDQ Y1, Y2, Y2
+	VPSRLQ   $0x20, Y1, Y3
+	VPMULUDQ Y0, Y3, Y3
+	VPADDQ   Y3, Y2, Y2
+	VPSLLQ   $0x20, Y2, Y2
+	VPMULUDQ Y1, Y0, Y0
+	VPADDQ   Y2, Y0, Y0
+	VMOVUPS  Y0, (DX)(SI*1)
+	VMOVUPS  32(DX)(SI*1), Y0
+	VMOVUPS  32(BX)(SI*1), Y1
+	VMOVUPS  Y0, 32(CX)(SI*1)
+	VPSRLQ   $0x20, Y0, Y2
+	VPMULUDQ Y1, Y2, Y2
+	VPSRLQ   $0x20, Y1, Y3
+	VPMULUDQ Y0, Y3, Y3
+	VPADDQ   Y3, Y2, Y2
+	VPSLLQ   $0x20, Y2, Y2
+	VPMULUDQ Y1, Y0, Y0
+	VPADDQ   Y2, Y0, Y0
+	VMOVUPS  Y0, 32(DX)(SI*1)
+	ADDQ     $0x00000040, SI
+
+no64:
 	TESTQ    $0x00000020, AX
 	JZ       no32
 	VMOVUPS  (DX)(SI*1), Y0
@@ -7596,45 +7807,12 @@ no16:
 	ADDQ     $0x00000008, SI
 
 no8:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VPSRLQ     $0x20, Y0, Y2
-	VPMULUDQ   Y1, Y2, Y2
-	VPSRLQ     $0x20, Y1, Y3
-	VPMULUDQ   Y0, Y3, Y3
-	VPADDQ     Y3, Y2, Y2
-	VPSLLQ     $0x20, Y2, Y2
-	VPMULUDQ   Y1, Y0, Y0
-	VPADDQ     Y2, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VPSRLQ     $0x20, Y0, Y2
-	VPMULUDQ   Y1, Y2, Y2
-	VPSRLQ     $0x20, Y1, Y3
-	VPMULUDQ   Y0, Y3, Y3
-	VPADDQ     Y3, Y2, Y2
-	VPSLLQ     $0x20, Y2, Y2
-	VPMULUDQ   Y1, Y0, Y0
-	VPADDQ     Y2, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func maxInt64AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·maxInt64AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -7680,10 +7858,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS   (R11)(R13*1), Y0
@@ -7696,15 +7872,38 @@ loop:
 	VPCMPGTQ  Y0, Y1, Y2
 	VBLENDVPD Y2, Y1, Y0, Y0
 	VMOVUPS   Y0, 32(R11)(R13*1)
-	ADDQ      $0x00000040, R13
+	VMOVUPS   64(R11)(R13*1), Y0
+	VMOVUPS   64(R12)(R13*1), Y1
+	VPCMPGTQ  Y0, Y1, Y2
+	VBLENDVPD Y2, Y1, Y0, Y0
+	VMOVUPS   Y0, 64(R11)(R13*1)
+	VMOVUPS   96(R11)(R13*1), Y0
+	VMOVUPS   96(R12)(R13*1), Y1
+	VPCMPGTQ  Y0, Y1, Y2
+	VBLENDVPD Y2, Y1, Y0, Y0
+	VMOVUPS   Y0, 96(R11)(R13*1)
+	ADDQ      $0x00000080, R13
 	CMPQ      R13, R14
 	JB        loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ      R13, R9
+	JE        done
 
 tail:
+	TESTQ     $0x00000040, R9
+	JZ        no64
+	VMOVUPS   (R11)(R13*1), Y0
+	VMOVUPS   (R12)(R13*1), Y1
+	VPCMPGTQ  Y0, Y1, Y2
+	VBLENDVPD Y2, Y1, Y0, Y0
+	VMOVUPS   Y0, (R11)(R13*1)
+	VMOVUPS   32(R11)(R13*1), Y0
+	VMOVUPS   32(R12)(R13*1), Y1
+	VPCMPGTQ  Y0, Y1, Y2
+	VBLENDVPD Y2, Y1, Y0, Y0
+	VMOVUPS   Y0, 32(R11)(R13*1)
+	ADDQ      $0x00000040, R13
+
+no64:
 	TESTQ     $0x00000020, R9
 	JZ        no32
 	VMOVUPS   (R11)(R13*1), Y0
@@ -7735,25 +7934,6 @@ no16:
 	ADDQ      $0x00000008, R13
 
 no8:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VPCMPGTQ   Y0, Y1, Y2
-	VBLENDVPD  Y2, Y1, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VPCMPGTQ   Y0, Y1, Y2
-	VBLENDVPD  Y2, Y1, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -7761,7 +7941,7 @@ done:
 	RET
 
 // func fetchMaxInt64AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·fetchMaxInt64AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -7769,10 +7949,8 @@ TEXT ·fetchMaxInt64AVX2(SB), NOSPLIT, $0-32
 	MOVQ src+16(FP), BX
 	XORL SI, SI
 	MOVQ AX, DI
-	ANDQ $-64, DI
+	ANDQ $-128, DI
 	JZ   tail
-	CMPQ AX, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS   (DX)(SI*1), Y0
@@ -7787,15 +7965,42 @@ loop:
 	VPCMPGTQ  Y0, Y1, Y2
 	VBLENDVPD Y2, Y1, Y0, Y0
 	VMOVUPS   Y0, 32(DX)(SI*1)
-	ADDQ      $0x00000040, SI
+	VMOVUPS   64(DX)(SI*1), Y0
+	VMOVUPS   64(BX)(SI*1), Y1
+	VMOVUPS   Y0, 64(CX)(SI*1)
+	VPCMPGTQ  Y0, Y1, Y2
+	VBLENDVPD Y2, Y1, Y0, Y0
+	VMOVUPS   Y0, 64(DX)(SI*1)
+	VMOVUPS   96(DX)(SI*1), Y0
+	VMOVUPS   96(BX)(SI*1), Y1
+	VMOVUPS   Y0, 96(CX)(SI*1)
+	VPCMPGTQ  Y0, Y1, Y2
+	VBLENDVPD Y2, Y1, Y0, Y0
+	VMOVUPS   Y0, 96(DX)(SI*1)
+	ADDQ      $0x00000080, SI
 	CMPQ      SI, DI
 	JB        loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ      SI, AX
+	JE        done
 
 tail:
+	TESTQ     $0x00000040, AX
+	JZ        no64
+	VMOVUPS   (DX)(SI*1), Y0
+	VMOVUPS   (BX)(SI*1), Y1
+	VMOVUPS   Y0, (CX)(SI*1)
+	VPCMPGTQ  Y0, Y1, Y2
+	VBLENDVPD Y2, Y1, Y0, Y0
+	VMOVUPS   Y0, (DX)(SI*1)
+	VMOVUPS   32(DX)(SI*1), Y0
+	VMOVUPS   32(BX)(SI*1), Y1
+	VMOVUPS   Y0, 32(CX)(SI*1)
+	VPCMPGTQ  Y0, Y1, Y2
+	VBLENDVPD Y2, Y1, Y0, Y0
+	VMOVUPS   Y0, 32(DX)(SI*1)
+	ADDQ      $0x00000040, SI
+
+no64:
 	TESTQ     $0x00000020, AX
 	JZ        no32
 	VMOVUPS   (DX)(SI*1), Y0
@@ -7829,33 +8034,12 @@ no16:
 	ADDQ      $0x00000008, SI
 
 no8:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VPCMPGTQ   Y0, Y1, Y2
-	VBLENDVPD  Y2, Y1, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VPCMPGTQ   Y0, Y1, Y2
-	VBLENDVPD  Y2, Y1, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func maxUint64AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·maxUint64AVX2(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -7904,10 +8088,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS   (R11)(R13*1), Y0
@@ -7924,15 +8106,46 @@ loop:
 	VPCMPGTQ  Y2, Y3, Y2
 	VBLENDVPD Y2, Y1, Y0, Y0
 	VMOVUPS   Y0, 32(R11)(R13*1)
-	ADDQ      $0x00000040, R13
+	VMOVUPS   64(R11)(R13*1), Y0
+	VMOVUPS   64(R12)(R13*1), Y1
+	VXORPS    Y4, Y0, Y2
+	VXORPS    Y4, Y1, Y3
+	VPCMPGTQ  Y2, Y3, Y2
+	VBLENDVPD Y2, Y1, Y0, Y0
+	VMOVUPS   Y0, 64(R11)(R13*1)
+	VMOVUPS   96(R11)(R13*1), Y0
+	VMOVUPS   96(R12)(R13*1), Y1
+	VXORPS    Y4, Y0, Y2
+	VXORPS    Y4, Y1, Y3
+	VPCMPGTQ  Y2, Y3, Y2
+	VBLENDVPD Y2, Y1, Y0, Y0
+	VMOVUPS   Y0, 96(R11)(R13*1)
+	ADDQ      $0x00000080, R13
 	CMPQ      R13, R14
 	JB        loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ      R13, R9
+	JE        done
 
 tail:
+	TESTQ     $0x00000040, R9
+	JZ        no64
+	VMOVUPS   (R11)(R13*1), Y0
+	VMOVUPS   (R12)(R13*1), Y1
+	VXORPS    Y4, Y0, Y2
+	VXORPS    Y4, Y1, Y3
+	VPCMPGTQ  Y2, Y3, Y2
+	VBLENDVPD Y2, Y1, Y0, Y0
+	VMOVUPS   Y0, (R11)(R13*1)
+	VMOVUPS   32(R11)(R13*1), Y0
+	VMOVUPS   32(R12)(R13*1), Y1
+	VXORPS    Y4, Y0, Y2
+	VXORPS    Y4, Y1, Y3
+	VPCMPGTQ  Y2, Y3, Y2
+	VBLENDVPD Y2, Y1, Y0, Y0
+	VMOVUPS   Y0, 32(R11)(R13*1)
+	ADDQ      $0x00000040, R13
+
+no64:
 	TESTQ     $0x00000020, R9
 	JZ        no32
 	VMOVUPS   (R11)(R13*1), Y0
@@ -7969,29 +8182,6 @@ no16:
 	ADDQ      $0x00000008, R13
 
 no8:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VXORPS     Y4, Y0, Y2
-	VXORPS     Y4, Y1, Y3
-	VPCMPGTQ   Y2, Y3, Y2
-	VBLENDVPD  Y2, Y1, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VXORPS     Y4, Y0, Y2
-	VXORPS     Y4, Y1, Y3
-	VPCMPGTQ   Y2, Y3, Y2
-	VBLENDVPD  Y2, Y1, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -7999,7 +8189,7 @@ done:
 	RET
 
 // func fetchMaxUint64AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·fetchMaxUint64AVX2(SB), NOSPLIT, $0-32
 	MOVQ         $0x8000000000000000, AX
 	VMOVQ        AX, X4
@@ -8010,10 +8200,8 @@ TEXT ·fetchMaxUint64AVX2(SB), NOSPLIT, $0-32
 	MOVQ         src+16(FP), BX
 	XORL         SI, SI
 	MOVQ         AX, DI
-	ANDQ         $-64, DI
+	ANDQ         $-128, DI
 	JZ           tail
-	CMPQ         AX, $0x00020000
-	JAE          prefetch
 
 loop:
 	VMOVUPS   (DX)(SI*1), Y0
@@ -8032,15 +8220,50 @@ loop:
 	VPCMPGTQ  Y2, Y3, Y2
 	VBLENDVPD Y2, Y1, Y0, Y0
 	VMOVUPS   Y0, 32(DX)(SI*1)
-	ADDQ      $0x00000040, SI
+	VMOVUPS   64(DX)(SI*1), Y0
+	VMOVUPS   64(BX)(SI*1), Y1
+	VMOVUPS   Y0, 64(CX)(SI*1)
+	VXORPS    Y4, Y0, Y2
+	VXORPS    Y4, Y1, Y3
+	VPCMPGTQ  Y2, Y3, Y2
+	VBLENDVPD Y2, Y1, Y0, Y0
+	VMOVUPS   Y0, 64(DX)(SI*1)
+	VMOVUPS   96(DX)(SI*1), Y0
+	VMOVUPS   96(BX)(SI*1), Y1
+	VMOVUPS   Y0, 96(CX)(SI*1)
+	VXORPS    Y4, Y0, Y2
+	VXORPS    Y4, Y1, Y3
+	VPCMPGTQ  Y2, Y3, Y2
+	VBLENDVPD Y2, Y1, Y0, Y0
+	VMOVUPS   Y0, 96(DX)(SI*1)
+	ADDQ      $0x00000080, SI
 	CMPQ      SI, DI
 	JB        loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ      SI, AX
+	JE        done
 
 tail:
+	TESTQ     $0x00000040, AX
+	JZ        no64
+	VMOVUPS   (DX)(SI*1), Y0
+	VMOVUPS   (BX)(SI*1), Y1
+	VMOVUPS   Y0, (CX)(SI*1)
+	VXORPS    Y4, Y0, Y2
+	VXORPS    Y4, Y1, Y3
+	VPCMPGTQ  Y2, Y3, Y2
+	VBLENDVPD Y2, Y1, Y0, Y0
+	VMOVUPS   Y0, (DX)(SI*1)
+	VMOVUPS   32(DX)(SI*1), Y0
+	VMOVUPS   32(BX)(SI*1), Y1
+	VMOVUPS   Y0, 32(CX)(SI*1)
+	VXORPS    Y4, Y0, Y2
+	VXORPS    Y4, Y1, Y3
+	VPCMPGTQ  Y2, Y3, Y2
+	VBLENDVPD Y2, Y1, Y0, Y0
+	VMOVUPS   Y0, 32(DX)(SI*1)
+	ADDQ      $0x00000040, SI
+
+no64:
 	TESTQ     $0x00000020, AX
 	JZ        no32
 	VMOVUPS   (DX)(SI*1), Y0
@@ -8080,37 +8303,12 @@ no16:
 	ADDQ      $0x00000008, SI
 
 no8:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VXORPS     Y4, Y0, Y2
-	VXORPS     Y4, Y1, Y3
-	VPCMPGTQ   Y2, Y3, Y2
-	VBLENDVPD  Y2, Y1, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VXORPS     Y4, Y0, Y2
-	VXORPS     Y4, Y1, Y3
-	VPCMPGTQ   Y2, Y3, Y2
-	VBLENDVPD  Y2, Y1, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func minInt64AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·minInt64AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -8156,10 +8354,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS   (R11)(R13*1), Y0
@@ -8172,15 +8368,38 @@ loop:
 	VPCMPGTQ  Y1, Y0, Y2
 	VBLENDVPD Y2, Y1, Y0, Y0
 	VMOVUPS   Y0, 32(R11)(R13*1)
-	ADDQ      $0x00000040, R13
+	VMOVUPS   64(R11)(R13*1), Y0
+	VMOVUPS   64(R12)(R13*1), Y1
+	VPCMPGTQ  Y1, Y0, Y2
+	VBLENDVPD Y2, Y1, Y0, Y0
+	VMOVUPS   Y0, 64(R11)(R13*1)
+	VMOVUPS   96(R11)(R13*1), Y0
+	VMOVUPS   96(R12)(R13*1), Y1
+	VPCMPGTQ  Y1, Y0, Y2
+	VBLENDVPD Y2, Y1, Y0, Y0
+	VMOVUPS   Y0, 96(R11)(R13*1)
+	ADDQ      $0x00000080, R13
 	CMPQ      R13, R14
 	JB        loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ      R13, R9
+	JE        done
 
 tail:
+	TESTQ     $0x00000040, R9
+	JZ        no64
+	VMOVUPS   (R11)(R13*1), Y0
+	VMOVUPS   (R12)(R13*1), Y1
+	VPCMPGTQ  Y1, Y0, Y2
+	VBLENDVPD Y2, Y1, Y0, Y0
+	VMOVUPS   Y0, (R11)(R13*1)
+	VMOVUPS   32(R11)(R13*1), Y0
+	VMOVUPS   32(R12)(R13*1), Y1
+	VPCMPGTQ  Y1, Y0, Y2
+	VBLENDVPD Y2, Y1, Y0, Y0
+	VMOVUPS   Y0, 32(R11)(R13*1)
+	ADDQ      $0x00000040, R13
+
+no64:
 	TESTQ     $0x00000020, R9
 	JZ        no32
 	VMOVUPS   (R11)(R13*1), Y0
@@ -8211,25 +8430,6 @@ no16:
 	ADDQ      $0x00000008, R13
 
 no8:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VPCMPGTQ   Y1, Y0, Y2
-	VBLENDVPD  Y2, Y1, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VPCMPGTQ   Y1, Y0, Y2
-	VBLENDVPD  Y2, Y1, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -8237,7 +8437,7 @@ done:
 	RET
 
 // func fetchMinInt64AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·fetchMinInt64AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -8245,10 +8445,8 @@ TEXT ·fetchMinInt64AVX2(SB), NOSPLIT, $0-32
 	MOVQ src+16(FP), BX
 	XORL SI, SI
 	MOVQ AX, DI
-	ANDQ $-64, DI
+	ANDQ $-128, DI
 	JZ   tail
-	CMPQ AX, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS   (DX)(SI*1), Y0
@@ -8263,15 +8461,42 @@ loop:
 	VPCMPGTQ  Y1, Y0, Y2
 	VBLENDVPD Y2, Y1, Y0, Y0
 	VMOVUPS   Y0, 32(DX)(SI*1)
-	ADDQ      $0x00000040, SI
+	VMOVUPS   64(DX)(SI*1), Y0
+	VMOVUPS   64(BX)(SI*1), Y1
+	VMOVUPS   Y0, 64(CX)(SI*1)
+	VPCMPGTQ  Y1, Y0, Y2
+	VBLENDVPD Y2, Y1, Y0, Y0
+	VMOVUPS   Y0, 64(DX)(SI*1)
+	VMOVUPS   96(DX)(SI*1), Y0
+	VMOVUPS   96(BX)(SI*1), Y1
+	VMOVUPS   Y0, 96(CX)(SI*1)
+	VPCMPGTQ  Y1, Y0, Y2
+	VBLENDVPD Y2, Y1, Y0, Y0
+	VMOVUPS   Y0, 96(DX)(SI*1)
+	ADDQ      $0x00000080, SI
 	CMPQ      SI, DI
 	JB        loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ      SI, AX
+	JE        done
 
 tail:
+	TESTQ     $0x00000040, AX
+	JZ        no64
+	VMOVUPS   (DX)(SI*1), Y0
+	VMOVUPS   (BX)(SI*1), Y1
+	VMOVUPS   Y0, (CX)(SI*1)
+	VPCMPGTQ  Y1, Y0, Y2
+	VBLENDVPD Y2, Y1, Y0, Y0
+	VMOVUPS   Y0, (DX)(SI*1)
+	VMOVUPS   32(DX)(SI*1), Y0
+	VMOVUPS   32(BX)(SI*1), Y1
+	VMOVUPS   Y0, 32(CX)(SI*1)
+	VPCMPGTQ  Y1, Y0, Y2
+	VBLENDVPD Y2, Y1, Y0, Y0
+	VMOVUPS   Y0, 32(DX)(SI*1)
+	ADDQ      $0x00000040, SI
+
+no64:
 	TESTQ     $0x00000020, AX
 	JZ        no32
 	VMOVUPS   (DX)(SI*1), Y0
@@ -8305,33 +8530,12 @@ no16:
 	ADDQ      $0x00000008, SI
 
 no8:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VPCMPGTQ   Y1, Y0, Y2
-	VBLENDVPD  Y2, Y1, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VPCMPGTQ   Y1, Y0, Y2
-	VBLENDVPD  Y2, Y1, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func minUint64AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·minUint64AVX2(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -8380,10 +8584,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS   (R11)(R13*1), Y0
@@ -8400,15 +8602,46 @@ loop:
 	VPCMPGTQ  Y3, Y2, Y2
 	VBLENDVPD Y2, Y1, Y0, Y0
 	VMOVUPS   Y0, 32(R11)(R13*1)
-	ADDQ      $0x00000040, R13
+	VMOVUPS   64(R11)(R13*1), Y0
+	VMOVUPS   64(R12)(R13*1), Y1
+	VXORPS    Y4, Y0, Y2
+	VXORPS    Y4, Y1, Y3
+	VPCMPGTQ  Y3, Y2, Y2
+	VBLENDVPD Y2, Y1, Y0, Y0
+	VMOVUPS   Y0, 64(R11)(R13*1)
+	VMOVUPS   96(R11)(R13*1), Y0
+	VMOVUPS   96(R12)(R13*1), Y1
+	VXORPS    Y4, Y0, Y2
+	VXORPS    Y4, Y1, Y3
+	VPCMPGTQ  Y3, Y2, Y2
+	VBLENDVPD Y2, Y1, Y0, Y0
+	VMOVUPS   Y0, 96(R11)(R13*1)
+	ADDQ      $0x00000080, R13
 	CMPQ      R13, R14
 	JB        loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ      R13, R9
+	JE        done
 
 tail:
+	TESTQ     $0x00000040, R9
+	JZ        no64
+	VMOVUPS   (R11)(R13*1), Y0
+	VMOVUPS   (R12)(R13*1), Y1
+	VXORPS    Y4, Y0, Y2
+	VXORPS    Y4, Y1, Y3
+	VPCMPGTQ  Y3, Y2, Y2
+	VBLENDVPD Y2, Y1, Y0, Y0
+	VMOVUPS   Y0, (R11)(R13*1)
+	VMOVUPS   32(R11)(R13*1), Y0
+	VMOVUPS   32(R12)(R13*1), Y1
+	VXORPS    Y4, Y0, Y2
+	VXORPS    Y4, Y1, Y3
+	VPCMPGTQ  Y3, Y2, Y2
+	VBLENDVPD Y2, Y1, Y0, Y0
+	VMOVUPS   Y0, 32(R11)(R13*1)
+	ADDQ      $0x00000040, R13
+
+no64:
 	TESTQ     $0x00000020, R9
 	JZ        no32
 	VMOVUPS   (R11)(R13*1), Y0
@@ -8445,29 +8678,6 @@ no16:
 	ADDQ      $0x00000008, R13
 
 no8:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VXORPS     Y4, Y0, Y2
-	VXORPS     Y4, Y1, Y3
-	VPCMPGTQ   Y3, Y2, Y2
-	VBLENDVPD  Y2, Y1, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VXORPS     Y4, Y0, Y2
-	VXORPS     Y4, Y1, Y3
-	VPCMPGTQ   Y3, Y2, Y2
-	VBLENDVPD  Y2, Y1, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -8475,7 +8685,7 @@ done:
 	RET
 
 // func fetchMinUint64AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·fetchMinUint64AVX2(SB), NOSPLIT, $0-32
 	MOVQ         $0x8000000000000000, AX
 	VMOVQ        AX, X4
@@ -8486,10 +8696,8 @@ TEXT ·fetchMinUint64AVX2(SB), NOSPLIT, $0-32
 	MOVQ         src+16(FP), BX
 	XORL         SI, SI
 	MOVQ         AX, DI
-	ANDQ         $-64, DI
+	ANDQ         $-128, DI
 	JZ           tail
-	CMPQ         AX, $0x00020000
-	JAE          prefetch
 
 loop:
 	VMOVUPS   (DX)(SI*1), Y0
@@ -8508,15 +8716,50 @@ loop:
 	VPCMPGTQ  Y3, Y2, Y2
 	VBLENDVPD Y2, Y1, Y0, Y0
 	VMOVUPS   Y0, 32(DX)(SI*1)
-	ADDQ      $0x00000040, SI
+	VMOVUPS   64(DX)(SI*1), Y0
+	VMOVUPS   64(BX)(SI*1), Y1
+	VMOVUPS   Y0, 64(CX)(SI*1)
+	VXORPS    Y4, Y0, Y2
+	VXORPS    Y4, Y1, Y3
+	VPCMPGTQ  Y3, Y2, Y2
+	VBLENDVPD Y2, Y1, Y0, Y0
+	VMOVUPS   Y0, 64(DX)(SI*1)
+	VMOVUPS   96(DX)(SI*1), Y0
+	VMOVUPS   96(BX)(SI*1), Y1
+	VMOVUPS   Y0, 96(CX)(SI*1)
+	VXORPS    Y4, Y0, Y2
+	VXORPS    Y4, Y1, Y3
+	VPCMPGTQ  Y3, Y2, Y2
+	VBLENDVPD Y2, Y1, Y0, Y0
+	VMOVUPS   Y0, 96(DX)(SI*1)
+	ADDQ      $0x00000080, SI
 	CMPQ      SI, DI
 	JB        loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ      SI, AX
+	JE        done
 
 tail:
+	TESTQ     $0x00000040, AX
+	JZ        no64
+	VMOVUPS   (DX)(SI*1), Y0
+	VMOVUPS   (BX)(SI*1), Y1
+	VMOVUPS   Y0, (CX)(SI*1)
+	VXORPS    Y4, Y0, Y2
+	VXORPS    Y4, Y1, Y3
+	VPCMPGTQ  Y3, Y2, Y2
+	VBLENDVPD Y2, Y1, Y0, Y0
+	VMOVUPS   Y0, (DX)(SI*1)
+	VMOVUPS   32(DX)(SI*1), Y0
+	VMOVUPS   32(BX)(SI*1), Y1
+	VMOVUPS   Y0, 32(CX)(SI*1)
+	VXORPS    Y4, Y0, Y2
+	VXORPS    Y4, Y1, Y3
+	VPCMPGTQ  Y3, Y2, Y2
+	VBLENDVPD Y2, Y1, Y0, Y0
+	VMOVUPS   Y0, 32(DX)(SI*1)
+	ADDQ      $0x00000040, SI
+
+no64:
 	TESTQ     $0x00000020, AX
 	JZ        no32
 	VMOVUPS   (DX)(SI*1), Y0
@@ -8556,37 +8799,12 @@ no16:
 	ADDQ      $0x00000008, SI
 
 no8:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VXORPS     Y4, Y0, Y2
-	VXORPS     Y4, Y1, Y3
-	VPCMPGTQ   Y3, Y2, Y2
-	VBLENDVPD  Y2, Y1, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VXORPS     Y4, Y0, Y2
-	VXORPS     Y4, Y1, Y3
-	VPCMPGTQ   Y3, Y2, Y2
-	VBLENDVPD  Y2, Y1, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func landUint64AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·landUint64AVX2(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -8636,10 +8854,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS  (R11)(R13*1), Y0
@@ -8658,15 +8874,50 @@ loop:
 	VANDNPS  Y4, Y1, Y1
 	VANDPS   Y1, Y0, Y0
 	VMOVUPS  Y0, 32(R11)(R13*1)
-	ADDQ     $0x00000040, R13
+	VMOVUPS  64(R11)(R13*1), Y0
+	VMOVUPS  64(R12)(R13*1), Y1
+	VPCMPEQQ Y5, Y0, Y0
+	VANDNPS  Y4, Y0, Y0
+	VPCMPEQQ Y5, Y1, Y1
+	VANDNPS  Y4, Y1, Y1
+	VANDPS   Y1, Y0, Y0
+	VMOVUPS  Y0, 64(R11)(R13*1)
+	VMOVUPS  96(R11)(R13*1), Y0
+	VMOVUPS  96(R12)(R13*1), Y1
+	VPCMPEQQ Y5, Y0, Y0
+	VANDNPS  Y4, Y0, Y0
+	VPCMPEQQ Y5, Y1, Y1
+	VANDNPS  Y4, Y1, Y1
+	VANDPS   Y1, Y0, Y0
+	VMOVUPS  Y0, 96(R11)(R13*1)
+	ADDQ     $0x00000080, R13
 	CMPQ     R13, R14
 	JB       loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ     R13, R9
+	JE       done
 
 tail:
+	TESTQ    $0x00000040, R9
+	JZ       no64
+	VMOVUPS  (R11)(R13*1), Y0
+	VMOVUPS  (R12)(R13*1), Y1
+	VPCMPEQQ Y5, Y0, Y0
+	VANDNPS  Y4, Y0, Y0
+	VPCMPEQQ Y5, Y1, Y1
+	VANDNPS  Y4, Y1, Y1
+	VANDPS   Y1, Y0, Y0
+	VMOVUPS  Y0, (R11)(R13*1)
+	VMOVUPS  32(R11)(R13*1), Y0
+	VMOVUPS  32(R12)(R13*1), Y1
+	VPCMPEQQ Y5, Y0, Y0
+	VANDNPS  Y4, Y0, Y0
+	VPCMPEQQ Y5, Y1, Y1
+	VANDNPS  Y4, Y1, Y1
+	VANDPS   Y1, Y0, Y0
+	VMOVUPS  Y0, 32(R11)(R13*1)
+	ADDQ     $0x00000040, R13
+
+no64:
 	TESTQ    $0x00000020, R9
 	JZ       no32
 	VMOVUPS  (R11)(R13*1), Y0
@@ -8706,31 +8957,6 @@ no16:
 	ADDQ     $0x00000008, R13
 
 no8:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VPCMPEQQ   Y5, Y0, Y0
-	VANDNPS    Y4, Y0, Y0
-	VPCMPEQQ   Y5, Y1, Y1
-	VANDNPS    Y4, Y1, Y1
-	VANDPS     Y1, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VPCMPEQQ   Y5, Y0, Y0
-	VANDNPS    Y4, Y0, Y0
-	VPCMPEQQ   Y5, Y1, Y1
-	VANDNPS    Y4, Y1, Y1
-	VANDPS     Y1, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -8738,7 +8964,7 @@ done:
 	RET
 
 // func fetchLAndUint64AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·fetchLAndUint64AVX2(SB), NOSPLIT, $0-32
 	VXORPS       X5, X5, X5
 	MOVQ         $0x0000000000000001, AX
@@ -8750,10 +8976,8 @@ TEXT ·fetchLAndUint64AVX2(SB), NOSPLIT, $0-32
 	MOVQ         src+16(FP), BX
 	XORL         SI, SI
 	MOVQ         AX, DI
-	ANDQ         $-64, DI
+	ANDQ         $-128, DI
 	JZ           tail
-	CMPQ         AX, $0x00020000
-	JAE          prefetch
 
 loop:
 	VMOVUPS  (DX)(SI*1), Y0
@@ -8774,15 +8998,54 @@ loop:
 	VANDNPS  Y4, Y1, Y1
 	VANDPS   Y1, Y0, Y0
 	VMOVUPS  Y0, 32(DX)(SI*1)
-	ADDQ     $0x00000040, SI
+	VMOVUPS  64(DX)(SI*1), Y0
+	VMOVUPS  64(BX)(SI*1), Y1
+	VMOVUPS  Y0, 64(CX)(SI*1)
+	VPCMPEQQ Y5, Y0, Y0
+	VANDNPS  Y4, Y0, Y0
+	VPCMPEQQ Y5, Y1, Y1
+	VANDNPS  Y4, Y1, Y1
+	VANDPS   Y1, Y0, Y0
+	VMOVUPS  Y0, 64(DX)(SI*1)
+	VMOVUPS  96(DX)(SI*1), Y0
+	VMOVUPS  96(BX)(SI*1), Y1
+	VMOVUPS  Y0, 96(CX)(SI*1)
+	VPCMPEQQ Y5, Y0, Y0
+	VANDNPS  Y4, Y0, Y0
+	VPCMPEQQ Y5, Y1, Y1
+	VANDNPS  Y4, Y1, Y1
+	VANDPS   Y1, Y0, Y0
+	VMOVUPS  Y0, 96(DX)(SI*1)
+	ADDQ     $0x00000080, SI
 	CMPQ     SI, DI
 	JB       loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ     SI, AX
+	JE       done
 
 tail:
+	TESTQ    $0x00000040, AX
+	JZ       no64
+	VMOVUPS  (DX)(SI*1), Y0
+	VMOVUPS  (BX)(SI*1), Y1
+	VMOVUPS  Y0, (CX)(SI*1)
+	VPCMPEQQ Y5, Y0, Y0
+	VANDNPS  Y4, Y0, Y0
+	VPCMPEQQ Y5, Y1, Y1
+	VANDNPS  Y4, Y1, Y1
+	VANDPS   Y1, Y0, Y0
+	VMOVUPS  Y0, (DX)(SI*1)
+	VMOVUPS  32(DX)(SI*1), Y0
+	VMOVUPS  32(BX)(SI*1), Y1
+	VMOVUPS  Y0, 32(CX)(SI*1)
+	VPCMPEQQ Y5, Y0, Y0
+	VANDNPS  Y4, Y0, Y0
+	VPCMPEQQ Y5, Y1, Y1
+	VANDNPS  Y4, Y1, Y1
+	VANDPS   Y1, Y0, Y0
+	VMOVUPS  Y0, 32(DX)(SI*1)
+	ADDQ     $0x00000040, SI
+
+no64:
 	TESTQ    $0x00000020, AX
 	JZ       no32
 	VMOVUPS  (DX)(SI*1), Y0
@@ -8825,39 +9088,12 @@ no16:
 	ADDQ     $0x00000008, SI
 
 no8:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VPCMPEQQ   Y5, Y0, Y0
-	VANDNPS    Y4, Y0, Y0
-	VPCMPEQQ   Y5, Y1, Y1
-	VANDNPS    Y4, Y1, Y1
-	VANDPS     Y1, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VPCMPEQQ   Y5, Y0, Y0
-	VANDNPS    Y4, Y0, Y0
-	VPCMPEQQ   Y5, Y1, Y1
-	VANDNPS    Y4, Y1, Y1
-	VANDPS     Y1, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func lorUint64AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·lorUint64AVX2(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -8907,10 +9143,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS  (R11)(R13*1), Y0
@@ -8929,15 +9163,50 @@ loop:
 	VANDNPS  Y4, Y1, Y1
 	VORPS    Y1, Y0, Y0
 	VMOVUPS  Y0, 32(R11)(R13*1)
-	ADDQ     $0x00000040, R13
+	VMOVUPS  64(R11)(R13*1), Y0
+	VMOVUPS  64(R12)(R13*1), Y1
+	VPCMPEQQ Y5, Y0, Y0
+	VANDNPS  Y4, Y0, Y0
+	VPCMPEQQ Y5, Y1, Y1
+	VANDNPS  Y4, Y1, Y1
+	VORPS    Y1, Y0, Y0
+	VMOVUPS  Y0, 64(R11)(R13*1)
+	VMOVUPS  96(R11)(R13*1), Y0
+	VMOVUPS  96(R12)(R13*1), Y1
+	VPCMPEQQ Y5, Y0, Y0
+	VANDNPS  Y4, Y0, Y0
+	VPCMPEQQ Y5, Y1, Y1
+	VANDNPS  Y4, Y1, Y1
+	VORPS    Y1, Y0, Y0
+	VMOVUPS  Y0, 96(R11)(R13*1)
+	ADDQ     $0x00000080, R13
 	CMPQ     R13, R14
 	JB       loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ     R13, R9
+	JE       done
 
 tail:
+	TESTQ    $0x00000040, R9
+	JZ       no64
+	VMOVUPS  (R11)(R13*1), Y0
+	VMOVUPS  (R12)(R13*1), Y1
+	VPCMPEQQ Y5, Y0, Y0
+	VANDNPS  Y4, Y0, Y0
+	VPCMPEQQ Y5, Y1, Y1
+	VANDNPS  Y4, Y1, Y1
+	VORPS    Y1, Y0, Y0
+	VMOVUPS  Y0, (R11)(R13*1)
+	VMOVUPS  32(R11)(R13*1), Y0
+	VMOVUPS  32(R12)(R13*1), Y1
+	VPCMPEQQ Y5, Y0, Y0
+	VANDNPS  Y4, Y0, Y0
+	VPCMPEQQ Y5, Y1, Y1
+	VANDNPS  Y4, Y1, Y1
+	VORPS    Y1, Y0, Y0
+	VMOVUPS  Y0, 32(R11)(R13*1)
+	ADDQ     $0x00000040, R13
+
+no64:
 	TESTQ    $0x00000020, R9
 	JZ       no32
 	VMOVUPS  (R11)(R13*1), Y0
@@ -8977,31 +9246,6 @@ no16:
 	ADDQ     $0x00000008, R13
 
 no8:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VPCMPEQQ   Y5, Y0, Y0
-	VANDNPS    Y4, Y0, Y0
-	VPCMPEQQ   Y5, Y1, Y1
-	VANDNPS    Y4, Y1, Y1
-	VORPS      Y1, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VPCMPEQQ   Y5, Y0, Y0
-	VANDNPS    Y4, Y0, Y0
-	VPCMPEQQ   Y5, Y1, Y1
-	VANDNPS    Y4, Y1, Y1
-	VORPS      Y1, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -9009,7 +9253,7 @@ done:
 	RET
 
 // func fetchLOrUint64AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·fetchLOrUint64AVX2(SB), NOSPLIT, $0-32
 	VXORPS       X5, X5, X5
 	MOVQ         $0x0000000000000001, AX
@@ -9021,10 +9265,8 @@ TEXT ·fetchLOrUint64AVX2(SB), NOSPLIT, $0-32
 	MOVQ         src+16(FP), BX
 	XORL         SI, SI
 	MOVQ         AX, DI
-	ANDQ         $-64, DI
+	ANDQ         $-128, DI
 	JZ           tail
-	CMPQ         AX, $0x00020000
-	JAE          prefetch
 
 loop:
 	VMOVUPS  (DX)(SI*1), Y0
@@ -9045,15 +9287,54 @@ loop:
 	VANDNPS  Y4, Y1, Y1
 	VORPS    Y1, Y0, Y0
 	VMOVUPS  Y0, 32(DX)(SI*1)
-	ADDQ     $0x00000040, SI
+	VMOVUPS  64(DX)(SI*1), Y0
+	VMOVUPS  64(BX)(SI*1), Y1
+	VMOVUPS  Y0, 64(CX)(SI*1)
+	VPCMPEQQ Y5, Y0, Y0
+	VANDNPS  Y4, Y0, Y0
+	VPCMPEQQ Y5, Y1, Y1
+	VANDNPS  Y4, Y1, Y1
+	VORPS    Y1, Y0, Y0
+	VMOVUPS  Y0, 64(DX)(SI*1)
+	VMOVUPS  96(DX)(SI*1), Y0
+	VMOVUPS  96(BX)(SI*1), Y1
+	VMOVUPS  Y0, 96(CX)(SI*1)
+	VPCMPEQQ Y5, Y0, Y0
+	VANDNPS  Y4, Y0, Y0
+	VPCMPEQQ Y5, Y1, Y1
+	VANDNPS  Y4, Y1, Y1
+	VORPS    Y1, Y0, Y0
+	VMOVUPS  Y0, 96(DX)(SI*1)
+	ADDQ     $0x00000080, SI
 	CMPQ     SI, DI
 	JB       loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ     SI, AX
+	JE       done
 
 tail:
+	TESTQ    $0x00000040, AX
+	JZ       no64
+	VMOVUPS  (DX)(SI*1), Y0
+	VMOVUPS  (BX)(SI*1), Y1
+	VMOVUPS  Y0, (CX)(SI*1)
+	VPCMPEQQ Y5, Y0, Y0
+	VANDNPS  Y4, Y0, Y0
+	VPCMPEQQ Y5, Y1, Y1
+	VANDNPS  Y4, Y1, Y1
+	VORPS    Y1, Y0, Y0
+	VMOVUPS  Y0, (DX)(SI*1)
+	VMOVUPS  32(DX)(SI*1), Y0
+	VMOVUPS  32(BX)(SI*1), Y1
+	VMOVUPS  Y0, 32(CX)(SI*1)
+	VPCMPEQQ Y5, Y0, Y0
+	VANDNPS  Y4, Y0, Y0
+	VPCMPEQQ Y5, Y1, Y1
+	VANDNPS  Y4, Y1, Y1
+	VORPS    Y1, Y0, Y0
+	VMOVUPS  Y0, 32(DX)(SI*1)
+	ADDQ     $0x00000040, SI
+
+no64:
 	TESTQ    $0x00000020, AX
 	JZ       no32
 	VMOVUPS  (DX)(SI*1), Y0
@@ -9096,39 +9377,12 @@ no16:
 	ADDQ     $0x00000008, SI
 
 no8:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VPCMPEQQ   Y5, Y0, Y0
-	VANDNPS    Y4, Y0, Y0
-	VPCMPEQQ   Y5, Y1, Y1
-	VANDNPS    Y4, Y1, Y1
-	VORPS      Y1, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VPCMPEQQ   Y5, Y0, Y0
-	VANDNPS    Y4, Y0, Y0
-	VPCMPEQQ   Y5, Y1, Y1
-	VANDNPS    Y4, Y1, Y1
-	VORPS      Y1, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func lxorUint64AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·lxorUint64AVX2(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -9178,10 +9432,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS  (R11)(R13*1), Y0
@@ -9200,15 +9452,50 @@ loop:
 	VANDNPS  Y4, Y1, Y1
 	VXORPS   Y1, Y0, Y0
 	VMOVUPS  Y0, 32(R11)(R13*1)
-	ADDQ     $0x00000040, R13
+	VMOVUPS  64(R11)(R13*1), Y0
+	VMOVUPS  64(R12)(R13*1), Y1
+	VPCMPEQQ Y5, Y0, Y0
+	VANDNPS  Y4, Y0, Y0
+	VPCMPEQQ Y5, Y1, Y1
+	VANDNPS  Y4, Y1, Y1
+	VXORPS   Y1, Y0, Y0
+	VMOVUPS  Y0, 64(R11)(R13*1)
+	VMOVUPS  96(R11)(R13*1), Y0
+	VMOVUPS  96(R12)(R13*1), Y1
+	VPCMPEQQ Y5, Y0, Y0
+	VANDNPS  Y4, Y0, Y0
+	VPCMPEQQ Y5, Y1, Y1
+	VANDNPS  Y4, Y1, Y1
+	VXORPS   Y1, Y0, Y0
+	VMOVUPS  Y0, 96(R11)(R13*1)
+	ADDQ     $0x00000080, R13
 	CMPQ     R13, R14
 	JB       loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ     R13, R9
+	JE       done
 
 tail:
+	TESTQ    $0x00000040, R9
+	JZ       no64
+	VMOVUPS  (R11)(R13*1), Y0
+	VMOVUPS  (R12)(R13*1), Y1
+	VPCMPEQQ Y5, Y0, Y0
+	VANDNPS  Y4, Y0, Y0
+	VPCMPEQQ Y5, Y1, Y1
+	VANDNPS  Y4, Y1, Y1
+	VXORPS   Y1, Y0, Y0
+	VMOVUPS  Y0, (R11)(R13*1)
+	VMOVUPS  32(R11)(R13*1), Y0
+	VMOVUPS  32(R12)(R13*1), Y1
+	VPCMPEQQ Y5, Y0, Y0
+	VANDNPS  Y4, Y0, Y0
+	VPCMPEQQ Y5, Y1, Y1
+	VANDNPS  Y4, Y1, Y1
+	VXORPS   Y1, Y0, Y0
+	VMOVUPS  Y0, 32(R11)(R13*1)
+	ADDQ     $0x00000040, R13
+
+no64:
 	TESTQ    $0x00000020, R9
 	JZ       no32
 	VMOVUPS  (R11)(R13*1), Y0
@@ -9248,31 +9535,6 @@ no16:
 	ADDQ     $0x00000008, R13
 
 no8:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VPCMPEQQ   Y5, Y0, Y0
-	VANDNPS    Y4, Y0, Y0
-	VPCMPEQQ   Y5, Y1, Y1
-	VANDNPS    Y4, Y1, Y1
-	VXORPS     Y1, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VPCMPEQQ   Y5, Y0, Y0
-	VANDNPS    Y4, Y0, Y0
-	VPCMPEQQ   Y5, Y1, Y1
-	VANDNPS    Y4, Y1, Y1
-	VXORPS     Y1, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -9280,7 +9542,7 @@ done:
 	RET
 
 // func fetchLXorUint64AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·fetchLXorUint64AVX2(SB), NOSPLIT, $0-32
 	VXORPS       X5, X5, X5
 	MOVQ         $0x0000000000000001, AX
@@ -9292,10 +9554,8 @@ TEXT ·fetchLXorUint64AVX2(SB), NOSPLIT, $0-32
 	MOVQ         src+16(FP), BX
 	XORL         SI, SI
 	MOVQ         AX, DI
-	ANDQ         $-64, DI
+	ANDQ         $-128, DI
 	JZ           tail
-	CMPQ         AX, $0x00020000
-	JAE          prefetch
 
 loop:
 	VMOVUPS  (DX)(SI*1), Y0
@@ -9316,15 +9576,54 @@ loop:
 	VANDNPS  Y4, Y1, Y1
 	VXORPS   Y1, Y0, Y0
 	VMOVUPS  Y0, 32(DX)(SI*1)
-	ADDQ     $0x00000040, SI
+	VMOVUPS  64(DX)(SI*1), Y0
+	VMOVUPS  64(BX)(SI*1), Y1
+	VMOVUPS  Y0, 64(CX)(SI*1)
+	VPCMPEQQ Y5, Y0, Y0
+	VANDNPS  Y4, Y0, Y0
+	VPCMPEQQ Y5, Y1, Y1
+	VANDNPS  Y4, Y1, Y1
+	VXORPS   Y1, Y0, Y0
+	VMOVUPS  Y0, 64(DX)(SI*1)
+	VMOVUPS  96(DX)(SI*1), Y0
+	VMOVUPS  96(BX)(SI*1), Y1
+	VMOVUPS  Y0, 96(CX)(SI*1)
+	VPCMPEQQ Y5, Y0, Y0
+	VANDNPS  Y4, Y0, Y0
+	VPCMPEQQ Y5, Y1, Y1
+	VANDNPS  Y4, Y1, Y1
+	VXORPS   Y1, Y0, Y0
+	VMOVUPS  Y0, 96(DX)(SI*1)
+	ADDQ     $0x00000080, SI
 	CMPQ     SI, DI
 	JB       loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ     SI, AX
+	JE       done
 
 tail:
+	TESTQ    $0x00000040, AX
+	JZ       no64
+	VMOVUPS  (DX)(SI*1), Y0
+	VMOVUPS  (BX)(SI*1), Y1
+	VMOVUPS  Y0, (CX)(SI*1)
+	VPCMPEQQ Y5, Y0, Y0
+	VANDNPS  Y4, Y0, Y0
+	VPCMPEQQ Y5, Y1, Y1
+	VANDNPS  Y4, Y1, Y1
+	VXORPS   Y1, Y0, Y0
+	VMOVUPS  Y0, (DX)(SI*1)
+	VMOVUPS  32(DX)(SI*1), Y0
+	VMOVUPS  32(BX)(SI*1), Y1
+	VMOVUPS  Y0, 32(CX)(SI*1)
+	VPCMPEQQ Y5, Y0, Y0
+	VANDNPS  Y4, Y0, Y0
+	VPCMPEQQ Y5, Y1, Y1
+	VANDNPS  Y4, Y1, Y1
+	VXORPS   Y1, Y0, Y0
+	VMOVUPS  Y0, 32(DX)(SI*1)
+	ADDQ     $0x00000040, SI
+
+no64:
 	TESTQ    $0x00000020, AX
 	JZ       no32
 	VMOVUPS  (DX)(SI*1), Y0
@@ -9367,39 +9666,12 @@ no16:
 	ADDQ     $0x00000008, SI
 
 no8:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VPCMPEQQ   Y5, Y0, Y0
-	VANDNPS    Y4, Y0, Y0
-	VPCMPEQQ   Y5, Y1, Y1
-	VANDNPS    Y4, Y1, Y1
-	VXORPS     Y1, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VPCMPEQQ   Y5, Y0, Y0
-	VANDNPS    Y4, Y0, Y0
-	VPCMPEQQ   Y5, Y1, Y1
-	VANDNPS    Y4, Y1, Y1
-	VXORPS     Y1, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func bandUint8AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·bandUint8AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -9445,10 +9717,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -9459,15 +9729,34 @@ loop:
 	VMOVUPS 32(R12)(R13*1), Y1
 	VANDPS  Y1, Y0, Y0
 	VMOVUPS Y0, 32(R11)(R13*1)
-	ADDQ    $0x00000040, R13
+	VMOVUPS 64(R11)(R13*1), Y0
+	VMOVUPS 64(R12)(R13*1), Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 64(R11)(R13*1)
+	VMOVUPS 96(R11)(R13*1), Y0
+	VMOVUPS 96(R12)(R13*1), Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 96(R11)(R13*1)
+	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ    R13, R9
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, R9
+	JZ      no64
+	VMOVUPS (R11)(R13*1), Y0
+	VMOVUPS (R12)(R13*1), Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, (R11)(R13*1)
+	VMOVUPS 32(R11)(R13*1), Y0
+	VMOVUPS 32(R12)(R13*1), Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 32(R11)(R13*1)
+	ADDQ    $0x00000040, R13
+
+no64:
 	TESTQ   $0x00000020, R9
 	JZ      no32
 	VMOVUPS (R11)(R13*1), Y0
@@ -9522,23 +9811,6 @@ no2:
 	ADDQ         $0x00000001, R13
 
 no1:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VANDPS     Y1, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VANDPS     Y1, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -9546,7 +9818,7 @@ done:
 	RET
 
 // func fetchBAndUint8AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·fetchBAndUint8AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -9554,10 +9826,8 @@ TEXT ·fetchBAndUint8AVX2(SB), NOSPLIT, $0-32
 	MOVQ src+16(FP), BX
 	XORL SI, SI
 	MOVQ AX, DI
-	ANDQ $-64, DI
+	ANDQ $-128, DI
 	JZ   tail
-	CMPQ AX, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -9570,15 +9840,38 @@ loop:
 	VMOVUPS Y0, 32(CX)(SI*1)
 	VANDPS  Y1, Y0, Y0
 	VMOVUPS Y0, 32(DX)(SI*1)
-	ADDQ    $0x00000040, SI
+	VMOVUPS 64(DX)(SI*1), Y0
+	VMOVUPS 64(BX)(SI*1), Y1
+	VMOVUPS Y0, 64(CX)(SI*1)
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 64(DX)(SI*1)
+	VMOVUPS 96(DX)(SI*1), Y0
+	VMOVUPS 96(BX)(SI*1), Y1
+	VMOVUPS Y0, 96(CX)(SI*1)
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 96(DX)(SI*1)
+	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ    SI, AX
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, AX
+	JZ      no64
+	VMOVUPS (DX)(SI*1), Y0
+	VMOVUPS (BX)(SI*1), Y1
+	VMOVUPS Y0, (CX)(SI*1)
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, (DX)(SI*1)
+	VMOVUPS 32(DX)(SI*1), Y0
+	VMOVUPS 32(BX)(SI*1), Y1
+	VMOVUPS Y0, 32(CX)(SI*1)
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 32(DX)(SI*1)
+	ADDQ    $0x00000040, SI
+
+no64:
 	TESTQ   $0x00000020, AX
 	JZ      no32
 	VMOVUPS (DX)(SI*1), Y0
@@ -9639,31 +9932,12 @@ no2:
 	ADDQ         $0x00000001, SI
 
 no1:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VANDPS     Y1, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VANDPS     Y1, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func borUint8AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·borUint8AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -9709,10 +9983,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -9723,15 +9995,34 @@ loop:
 	VMOVUPS 32(R12)(R13*1), Y1
 	VORPS   Y1, Y0, Y0
 	VMOVUPS Y0, 32(R11)(R13*1)
-	ADDQ    $0x00000040, R13
+	VMOVUPS 64(R11)(R13*1), Y0
+	VMOVUPS 64(R12)(R13*1), Y1
+	VORPS   Y1, Y0, Y0
+	VMOVUPS Y0, 64(R11)(R13*1)
+	VMOVUPS 96(R11)(R13*1), Y0
+	VMOVUPS 96(R12)(R13*1), Y1
+	VORPS   Y1, Y0, Y0
+	VMOVUPS Y0, 96(R11)(R13*1)
+	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ    R13, R9
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, R9
+	JZ      no64
+	VMOVUPS (R11)(R13*1), Y0
+	VMOVUPS (R12)(R13*1), Y1
+	VORPS   Y1, Y0, Y0
+	VMOVUPS Y0, (R11)(R13*1)
+	VMOVUPS 32(R11)(R13*1), Y0
+	VMOVUPS 32(R12)(R13*1), Y1
+	VORPS   Y1, Y0, Y0
+	VMOVUPS Y0, 32(R11)(R13*1)
+	ADDQ    $0x00000040, R13
+
+no64:
 	TESTQ   $0x00000020, R9
 	JZ      no32
 	VMOVUPS (R11)(R13*1), Y0
@@ -9786,23 +10077,6 @@ no2:
 	ADDQ         $0x00000001, R13
 
 no1:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VORPS      Y1, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VORPS      Y1, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -9810,7 +10084,7 @@ done:
 	RET
 
 // func fetchBOrUint8AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·fetchBOrUint8AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -9818,10 +10092,8 @@ TEXT ·fetchBOrUint8AVX2(SB), NOSPLIT, $0-32
 	MOVQ src+16(FP), BX
 	XORL SI, SI
 	MOVQ AX, DI
-	ANDQ $-64, DI
+	ANDQ $-128, DI
 	JZ   tail
-	CMPQ AX, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -9834,15 +10106,38 @@ loop:
 	VMOVUPS Y0, 32(CX)(SI*1)
 	VORPS   Y1, Y0, Y0
 	VMOVUPS Y0, 32(DX)(SI*1)
-	ADDQ    $0x00000040, SI
+	VMOVUPS 64(DX)(SI*1), Y0
+	VMOVUPS 64(BX)(SI*1), Y1
+	VMOVUPS Y0, 64(CX)(SI*1)
+	VORPS   Y1, Y0, Y0
+	VMOVUPS Y0, 64(DX)(SI*1)
+	VMOVUPS 96(DX)(SI*1), Y0
+	VMOVUPS 96(BX)(SI*1), Y1
+	VMOVUPS Y0, 96(CX)(SI*1)
+	VORPS   Y1, Y0, Y0
+	VMOVUPS Y0, 96(DX)(SI*1)
+	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ    SI, AX
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, AX
+	JZ      no64
+	VMOVUPS (DX)(SI*1), Y0
+	VMOVUPS (BX)(SI*1), Y1
+	VMOVUPS Y0, (CX)(SI*1)
+	VORPS   Y1, Y0, Y0
+	VMOVUPS Y0, (DX)(SI*1)
+	VMOVUPS 32(DX)(SI*1), Y0
+	VMOVUPS 32(BX)(SI*1), Y1
+	VMOVUPS Y0, 32(CX)(SI*1)
+	VORPS   Y1, Y0, Y0
+	VMOVUPS Y0, 32(DX)(SI*1)
+	ADDQ    $0x00000040, SI
+
+no64:
 	TESTQ   $0x00000020, AX
 	JZ      no32
 	VMOVUPS (DX)(SI*1), Y0
@@ -9903,31 +10198,12 @@ no2:
 	ADDQ         $0x00000001, SI
 
 no1:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VORPS      Y1, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VORPS      Y1, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func bxorUint8AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·bxorUint8AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -9973,10 +10249,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -9987,15 +10261,34 @@ loop:
 	VMOVUPS 32(R12)(R13*1), Y1
 	VXORPS  Y1, Y0, Y0
 	VMOVUPS Y0, 32(R11)(R13*1)
-	ADDQ    $0x00000040, R13
+	VMOVUPS 64(R11)(R13*1), Y0
+	VMOVUPS 64(R12)(R13*1), Y1
+	VXORPS  Y1, Y0, Y0
+	VMOVUPS Y0, 64(R11)(R13*1)
+	VMOVUPS 96(R11)(R13*1), Y0
+	VMOVUPS 96(R12)(R13*1), Y1
+	VXORPS  Y1, Y0, Y0
+	VMOVUPS Y0, 96(R11)(R13*1)
+	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ    R13, R9
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, R9
+	JZ      no64
+	VMOVUPS (R11)(R13*1), Y0
+	VMOVUPS (R12)(R13*1), Y1
+	VXORPS  Y1, Y0, Y0
+	VMOVUPS Y0, (R11)(R13*1)
+	VMOVUPS 32(R11)(R13*1), Y0
+	VMOVUPS 32(R12)(R13*1), Y1
+	VXORPS  Y1, Y0, Y0
+	VMOVUPS Y0, 32(R11)(R13*1)
+	ADDQ    $0x00000040, R13
+
+no64:
 	TESTQ   $0x00000020, R9
 	JZ      no32
 	VMOVUPS (R11)(R13*1), Y0
@@ -10050,23 +10343,6 @@ no2:
 	ADDQ         $0x00000001, R13
 
 no1:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VXORPS     Y1, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VXORPS     Y1, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -10074,7 +10350,7 @@ done:
 	RET
 
 // func fetchBXorUint8AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·fetchBXorUint8AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -10082,10 +10358,8 @@ TEXT ·fetchBXorUint8AVX2(SB), NOSPLIT, $0-32
 	MOVQ src+16(FP), BX
 	XORL SI, SI
 	MOVQ AX, DI
-	ANDQ $-64, DI
+	ANDQ $-128, DI
 	JZ   tail
-	CMPQ AX, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -10098,15 +10372,38 @@ loop:
 	VMOVUPS Y0, 32(CX)(SI*1)
 	VXORPS  Y1, Y0, Y0
 	VMOVUPS Y0, 32(DX)(SI*1)
-	ADDQ    $0x00000040, SI
+	VMOVUPS 64(DX)(SI*1), Y0
+	VMOVUPS 64(BX)(SI*1), Y1
+	VMOVUPS Y0, 64(CX)(SI*1)
+	VXORPS  Y1, Y0, Y0
+	VMOVUPS Y0, 64(DX)(SI*1)
+	VMOVUPS 96(DX)(SI*1), Y0
+	VMOVUPS 96(BX)(SI*1), Y1
+	VMOVUPS Y0, 96(CX)(SI*1)
+	VXORPS  Y1, Y0, Y0
+	VMOVUPS Y0, 96(DX)(SI*1)
+	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ    SI, AX
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, AX
+	JZ      no64
+	VMOVUPS (DX)(SI*1), Y0
+	VMOVUPS (BX)(SI*1), Y1
+	VMOVUPS Y0, (CX)(SI*1)
+	VXORPS  Y1, Y0, Y0
+	VMOVUPS Y0, (DX)(SI*1)
+	VMOVUPS 32(DX)(SI*1), Y0
+	VMOVUPS 32(BX)(SI*1), Y1
+	VMOVUPS Y0, 32(CX)(SI*1)
+	VXORPS  Y1, Y0, Y0
+	VMOVUPS Y0, 32(DX)(SI*1)
+	ADDQ    $0x00000040, SI
+
+no64:
 	TESTQ   $0x00000020, AX
 	JZ      no32
 	VMOVUPS (DX)(SI*1), Y0
@@ -10167,31 +10464,12 @@ no2:
 	ADDQ         $0x00000001, SI
 
 no1:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VXORPS     Y1, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VXORPS     Y1, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func sumFloat32AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, MMX+
+// Requires: AVX
 TEXT ·sumFloat32AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -10237,10 +10515,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -10251,15 +10527,34 @@ loop:
 	VMOVUPS 32(R12)(R13*1), Y1
 	VADDPS  Y1, Y0, Y0
 	VMOVUPS Y0, 32(R11)(R13*1)
-	ADDQ    $0x00000040, R13
+	VMOVUPS 64(R11)(R13*1), Y0
+	VMOVUPS 64(R12)(R13*1), Y1
+	VADDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 64(R11)(R13*1)
+	VMOVUPS 96(R11)(R13*1), Y0
+	VMOVUPS 96(R12)(R13*1), Y1
+	VADDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 96(R11)(R13*1)
+	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ    R13, R9
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, R9
+	JZ      no64
+	VMOVUPS (R11)(R13*1), Y0
+	VMOVUPS (R12)(R13*1), Y1
+	VADDPS  Y1, Y0, Y0
+	VMOVUPS Y0, (R11)(R13*1)
+	VMOVUPS 32(R11)(R13*1), Y0
+	VMOVUPS 32(R12)(R13*1), Y1
+	VADDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 32(R11)(R13*1)
+	ADDQ    $0x00000040, R13
+
+no64:
 	TESTQ   $0x00000020, R9
 	JZ      no32
 	VMOVUPS (R11)(R13*1), Y0
@@ -10296,23 +10591,6 @@ no8:
 	ADDQ   $0x00000004, R13
 
 no4:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VADDPS     Y1, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VADDPS     Y1, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -10320,7 +10598,7 @@ done:
 	RET
 
 // func fetchSumFloat32AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, MMX+
+// Requires: AVX
 TEXT ·fetchSumFloat32AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -10328,10 +10606,8 @@ TEXT ·fetchSumFloat32AVX2(SB), NOSPLIT, $0-32
 	MOVQ src+16(FP), BX
 	XORL SI, SI
 	MOVQ AX, DI
-	ANDQ $-64, DI
+	ANDQ $-128, DI
 	JZ   tail
-	CMPQ AX, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -10344,15 +10620,38 @@ loop:
 	VMOVUPS Y0, 32(CX)(SI*1)
 	VADDPS  Y1, Y0, Y0
 	VMOVUPS Y0, 32(DX)(SI*1)
-	ADDQ    $0x00000040, SI
+	VMOVUPS 64(DX)(SI*1), Y0
+	VMOVUPS 64(BX)(SI*1), Y1
+	VMOVUPS Y0, 64(CX)(SI*1)
+	VADDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 64(DX)(SI*1)
+	VMOVUPS 96(DX)(SI*1), Y0
+	VMOVUPS 96(BX)(SI*1), Y1
+	VMOVUPS Y0, 96(CX)(SI*1)
+	VADDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 96(DX)(SI*1)
+	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ    SI, AX
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, AX
+	JZ      no64
+	VMOVUPS (DX)(SI*1), Y0
+	VMOVUPS (BX)(SI*1), Y1
+	VMOVUPS Y0, (CX)(SI*1)
+	VADDPS  Y1, Y0, Y0
+	VMOVUPS Y0, (DX)(SI*1)
+	VMOVUPS 32(DX)(SI*1), Y0
+	VMOVUPS 32(BX)(SI*1), Y1
+	VMOVUPS Y0, 32(CX)(SI*1)
+	VADDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 32(DX)(SI*1)
+	ADDQ    $0x00000040, SI
+
+no64:
 	TESTQ   $0x00000020, AX
 	JZ      no32
 	VMOVUPS (DX)(SI*1), Y0
@@ -10393,31 +10692,12 @@ no8:
 	ADDQ   $0x00000004, SI
 
 no4:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VADDPS     Y1, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VADDPS     Y1, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func prodFloat32AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, MMX+
+// Requires: AVX
 TEXT ·prodFloat32AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -10463,10 +10743,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -10477,15 +10755,34 @@ loop:
 	VMOVUPS 32(R12)(R13*1), Y1
 	VMULPS  Y1, Y0, Y0
 	VMOVUPS Y0, 32(R11)(R13*1)
-	ADDQ    $0x00000040, R13
+	VMOVUPS 64(R11)(R13*1), Y0
+	VMOVUPS 64(R12)(R13*1), Y1
+	VMULPS  Y1, Y0, Y0
+	VMOVUPS Y0, 64(R11)(R13*1)
+	VMOVUPS 96(R11)(R13*1), Y0
+	VMOVUPS 96(R12)(R13*1), Y1
+	VMULPS  Y1, Y0, Y0
+	VMOVUPS Y0, 96(R11)(R13*1)
+	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ    R13, R9
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, R9
+	JZ      no64
+	VMOVUPS (R11)(R13*1), Y0
+	VMOVUPS (R12)(R13*1), Y1
+	VMULPS  Y1, Y0, Y0
+	VMOVUPS Y0, (R11)(R13*1)
+	VMOVUPS 32(R11)(R13*1), Y0
+	VMOVUPS 32(R12)(R13*1), Y1
+	VMULPS  Y1, Y0, Y0
+	VMOVUPS Y0, 32(R11)(R13*1)
+	ADDQ    $0x00000040, R13
+
+no64:
 	TESTQ   $0x00000020, R9
 	JZ      no32
 	VMOVUPS (R11)(R13*1), Y0
@@ -10522,23 +10819,6 @@ no8:
 	ADDQ   $0x00000004, R13
 
 no4:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VMULPS     Y1, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VMULPS     Y1, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -10546,7 +10826,7 @@ done:
 	RET
 
 // func fetchProdFloat32AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, MMX+
+// Requires: AVX
 TEXT ·fetchProdFloat32AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -10554,10 +10834,8 @@ TEXT ·fetchProdFloat32AVX2(SB), NOSPLIT, $0-32
 	MOVQ src+16(FP), BX
 	XORL SI, SI
 	MOVQ AX, DI
-	ANDQ $-64, DI
+	ANDQ $-128, DI
 	JZ   tail
-	CMPQ AX, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -10570,15 +10848,38 @@ loop:
 	VMOVUPS Y0, 32(CX)(SI*1)
 	VMULPS  Y1, Y0, Y0
 	VMOVUPS Y0, 32(DX)(SI*1)
-	ADDQ    $0x00000040, SI
+	VMOVUPS 64(DX)(SI*1), Y0
+	VMOVUPS 64(BX)(SI*1), Y1
+	VMOVUPS Y0, 64(CX)(SI*1)
+	VMULPS  Y1, Y0, Y0
+	VMOVUPS Y0, 64(DX)(SI*1)
+	VMOVUPS 96(DX)(SI*1), Y0
+	VMOVUPS 96(BX)(SI*1), Y1
+	VMOVUPS Y0, 96(CX)(SI*1)
+	VMULPS  Y1, Y0, Y0
+	VMOVUPS Y0, 96(DX)(SI*1)
+	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ    SI, AX
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, AX
+	JZ      no64
+	VMOVUPS (DX)(SI*1), Y0
+	VMOVUPS (BX)(SI*1), Y1
+	VMOVUPS Y0, (CX)(SI*1)
+	VMULPS  Y1, Y0, Y0
+	VMOVUPS Y0, (DX)(SI*1)
+	VMOVUPS 32(DX)(SI*1), Y0
+	VMOVUPS 32(BX)(SI*1), Y1
+	VMOVUPS Y0, 32(CX)(SI*1)
+	VMULPS  Y1, Y0, Y0
+	VMOVUPS Y0, 32(DX)(SI*1)
+	ADDQ    $0x00000040, SI
+
+no64:
 	TESTQ   $0x00000020, AX
 	JZ      no32
 	VMOVUPS (DX)(SI*1), Y0
@@ -10619,31 +10920,12 @@ no8:
 	ADDQ   $0x00000004, SI
 
 no4:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VMULPS     Y1, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VMULPS     Y1, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func maxFloat32AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·maxFloat32AVX2(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -10692,10 +10974,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -10716,15 +10996,54 @@ loop:
 	VORPS   Y4, Y1, Y1
 	VANDPS  Y1, Y0, Y0
 	VMOVUPS Y0, 32(R11)(R13*1)
-	ADDQ    $0x00000040, R13
+	VMOVUPS 64(R11)(R13*1), Y0
+	VMOVUPS 64(R12)(R13*1), Y1
+	VMAXPS  Y0, Y1, Y2
+	VMAXPS  Y1, Y0, Y0
+	VANDPS  Y2, Y0, Y1
+	VORPS   Y2, Y0, Y0
+	VORPS   Y4, Y1, Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 64(R11)(R13*1)
+	VMOVUPS 96(R11)(R13*1), Y0
+	VMOVUPS 96(R12)(R13*1), Y1
+	VMAXPS  Y0, Y1, Y2
+	VMAXPS  Y1, Y0, Y0
+	VANDPS  Y2, Y0, Y1
+	VORPS   Y2, Y0, Y0
+	VORPS   Y4, Y1, Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 96(R11)(R13*1)
+	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ    R13, R9
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, R9
+	JZ      no64
+	VMOVUPS (R11)(R13*1), Y0
+	VMOVUPS (R12)(R13*1), Y1
+	VMAXPS  Y0, Y1, Y2
+	VMAXPS  Y1, Y0, Y0
+	VANDPS  Y2, Y0, Y1
+	VORPS   Y2, Y0, Y0
+	VORPS   Y4, Y1, Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, (R11)(R13*1)
+	VMOVUPS 32(R11)(R13*1), Y0
+	VMOVUPS 32(R12)(R13*1), Y1
+	VMAXPS  Y0, Y1, Y2
+	VMAXPS  Y1, Y0, Y0
+	VANDPS  Y2, Y0, Y1
+	VORPS   Y2, Y0, Y0
+	VORPS   Y4, Y1, Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 32(R11)(R13*1)
+	ADDQ    $0x00000040, R13
+
+no64:
 	TESTQ   $0x00000020, R9
 	JZ      no32
 	VMOVUPS (R11)(R13*1), Y0
@@ -10781,33 +11100,6 @@ no8:
 	ADDQ   $0x00000004, R13
 
 no4:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VMAXPS     Y0, Y1, Y2
-	VMAXPS     Y1, Y0, Y0
-	VANDPS     Y2, Y0, Y1
-	VORPS      Y2, Y0, Y0
-	VORPS      Y4, Y1, Y1
-	VANDPS     Y1, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VMAXPS     Y0, Y1, Y2
-	VMAXPS     Y1, Y0, Y0
-	VANDPS     Y2, Y0, Y1
-	VORPS      Y2, Y0, Y0
-	VORPS      Y4, Y1, Y1
-	VANDPS     Y1, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -10815,7 +11107,7 @@ done:
 	RET
 
 // func fetchMaxFloat32AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·fetchMaxFloat32AVX2(SB), NOSPLIT, $0-32
 	MOVQ         $0x7fffffff7fffffff, AX
 	VMOVQ        AX, X4
@@ -10826,10 +11118,8 @@ TEXT ·fetchMaxFloat32AVX2(SB), NOSPLIT, $0-32
 	MOVQ         src+16(FP), BX
 	XORL         SI, SI
 	MOVQ         AX, DI
-	ANDQ         $-64, DI
+	ANDQ         $-128, DI
 	JZ           tail
-	CMPQ         AX, $0x00020000
-	JAE          prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -10852,15 +11142,58 @@ loop:
 	VORPS   Y4, Y1, Y1
 	VANDPS  Y1, Y0, Y0
 	VMOVUPS Y0, 32(DX)(SI*1)
-	ADDQ    $0x00000040, SI
+	VMOVUPS 64(DX)(SI*1), Y0
+	VMOVUPS 64(BX)(SI*1), Y1
+	VMOVUPS Y0, 64(CX)(SI*1)
+	VMAXPS  Y0, Y1, Y2
+	VMAXPS  Y1, Y0, Y0
+	VANDPS  Y2, Y0, Y1
+	VORPS   Y2, Y0, Y0
+	VORPS   Y4, Y1, Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 64(DX)(SI*1)
+	VMOVUPS 96(DX)(SI*1), Y0
+	VMOVUPS 96(BX)(SI*1), Y1
+	VMOVUPS Y0, 96(CX)(SI*1)
+	VMAXPS  Y0, Y1, Y2
+	VMAXPS  Y1, Y0, Y0
+	VANDPS  Y2, Y0, Y1
+	VORPS   Y2, Y0, Y0
+	VORPS   Y4, Y1, Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 96(DX)(SI*1)
+	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ    SI, AX
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, AX
+	JZ      no64
+	VMOVUPS (DX)(SI*1), Y0
+	VMOVUPS (BX)(SI*1), Y1
+	VMOVUPS Y0, (CX)(SI*1)
+	VMAXPS  Y0, Y1, Y2
+	VMAXPS  Y1, Y0, Y0
+	VANDPS  Y2, Y0, Y1
+	VORPS   Y2, Y0, Y0
+	VORPS   Y4, Y1, Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, (DX)(SI*1)
+	VMOVUPS 32(DX)(SI*1), Y0
+	VMOVUPS 32(BX)(SI*1), Y1
+	VMOVUPS Y0, 32(CX)(SI*1)
+	VMAXPS  Y0, Y1, Y2
+	VMAXPS  Y1, Y0, Y0
+	VANDPS  Y2, Y0, Y1
+	VORPS   Y2, Y0, Y0
+	VORPS   Y4, Y1, Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 32(DX)(SI*1)
+	ADDQ    $0x00000040, SI
+
+no64:
 	TESTQ   $0x00000020, AX
 	JZ      no32
 	VMOVUPS (DX)(SI*1), Y0
@@ -10921,41 +11254,12 @@ no8:
 	ADDQ   $0x00000004, SI
 
 no4:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VMAXPS     Y0, Y1, Y2
-	VMAXPS     Y1, Y0, Y0
-	VANDPS     Y2, Y0, Y1
-	VORPS      Y2, Y0, Y0
-	VORPS      Y4, Y1, Y1
-	VANDPS     Y1, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VMAXPS     Y0, Y1, Y2
-	VMAXPS     Y1, Y0, Y0
-	VANDPS     Y2, Y0, Y1
-	VORPS      Y2, Y0, Y0
-	VORPS      Y4, Y1, Y1
-	VANDPS     Y1, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func minFloat32AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, MMX+
+// Requires: AVX
 TEXT ·minFloat32AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -11001,10 +11305,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -11019,15 +11321,42 @@ loop:
 	VMINPS  Y1, Y0, Y0
 	VORPS   Y2, Y0, Y0
 	VMOVUPS Y0, 32(R11)(R13*1)
-	ADDQ    $0x00000040, R13
+	VMOVUPS 64(R11)(R13*1), Y0
+	VMOVUPS 64(R12)(R13*1), Y1
+	VMINPS  Y0, Y1, Y2
+	VMINPS  Y1, Y0, Y0
+	VORPS   Y2, Y0, Y0
+	VMOVUPS Y0, 64(R11)(R13*1)
+	VMOVUPS 96(R11)(R13*1), Y0
+	VMOVUPS 96(R12)(R13*1), Y1
+	VMINPS  Y0, Y1, Y2
+	VMINPS  Y1, Y0, Y0
+	VORPS   Y2, Y0, Y0
+	VMOVUPS Y0, 96(R11)(R13*1)
+	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ    R13, R9
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, R9
+	JZ      no64
+	VMOVUPS (R11)(R13*1), Y0
+	VMOVUPS (R12)(R13*1), Y1
+	VMINPS  Y0, Y1, Y2
+	VMINPS  Y1, Y0, Y0
+	VORPS   Y2, Y0, Y0
+	VMOVUPS Y0, (R11)(R13*1)
+	VMOVUPS 32(R11)(R13*1), Y0
+	VMOVUPS 32(R12)(R13*1), Y1
+	VMINPS  Y0, Y1, Y2
+	VMINPS  Y1, Y0, Y0
+	VORPS   Y2, Y0, Y0
+	VMOVUPS Y0, 32(R11)(R13*1)
+	ADDQ    $0x00000040, R13
+
+no64:
 	TESTQ   $0x00000020, R9
 	JZ      no32
 	VMOVUPS (R11)(R13*1), Y0
@@ -11072,27 +11401,6 @@ no8:
 	ADDQ   $0x00000004, R13
 
 no4:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VMINPS     Y0, Y1, Y2
-	VMINPS     Y1, Y0, Y0
-	VORPS      Y2, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VMINPS     Y0, Y1, Y2
-	VMINPS     Y1, Y0, Y0
-	VORPS      Y2, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -11100,7 +11408,7 @@ done:
 	RET
 
 // func fetchMinFloat32AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, MMX+
+// Requires: AVX
 TEXT ·fetchMinFloat32AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -11108,10 +11416,8 @@ TEXT ·fetchMinFloat32AVX2(SB), NOSPLIT, $0-32
 	MOVQ src+16(FP), BX
 	XORL SI, SI
 	MOVQ AX, DI
-	ANDQ $-64, DI
+	ANDQ $-128, DI
 	JZ   tail
-	CMPQ AX, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -11128,15 +11434,46 @@ loop:
 	VMINPS  Y1, Y0, Y0
 	VORPS   Y2, Y0, Y0
 	VMOVUPS Y0, 32(DX)(SI*1)
-	ADDQ    $0x00000040, SI
+	VMOVUPS 64(DX)(SI*1), Y0
+	VMOVUPS 64(BX)(SI*1), Y1
+	VMOVUPS Y0, 64(CX)(SI*1)
+	VMINPS  Y0, Y1, Y2
+	VMINPS  Y1, Y0, Y0
+	VORPS   Y2, Y0, Y0
+	VMOVUPS Y0, 64(DX)(SI*1)
+	VMOVUPS 96(DX)(SI*1), Y0
+	VMOVUPS 96(BX)(SI*1), Y1
+	VMOVUPS Y0, 96(CX)(SI*1)
+	VMINPS  Y0, Y1, Y2
+	VMINPS  Y1, Y0, Y0
+	VORPS   Y2, Y0, Y0
+	VMOVUPS Y0, 96(DX)(SI*1)
+	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ    SI, AX
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, AX
+	JZ      no64
+	VMOVUPS (DX)(SI*1), Y0
+	VMOVUPS (BX)(SI*1), Y1
+	VMOVUPS Y0, (CX)(SI*1)
+	VMINPS  Y0, Y1, Y2
+	VMINPS  Y1, Y0, Y0
+	VORPS   Y2, Y0, Y0
+	VMOVUPS Y0, (DX)(SI*1)
+	VMOVUPS 32(DX)(SI*1), Y0
+	VMOVUPS 32(BX)(SI*1), Y1
+	VMOVUPS Y0, 32(CX)(SI*1)
+	VMINPS  Y0, Y1, Y2
+	VMINPS  Y1, Y0, Y0
+	VORPS   Y2, Y0, Y0
+	VMOVUPS Y0, 32(DX)(SI*1)
+	ADDQ    $0x00000040, SI
+
+no64:
 	TESTQ   $0x00000020, AX
 	JZ      no32
 	VMOVUPS (DX)(SI*1), Y0
@@ -11185,35 +11522,12 @@ no8:
 	ADDQ   $0x00000004, SI
 
 no4:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VMINPS     Y0, Y1, Y2
-	VMINPS     Y1, Y0, Y0
-	VORPS      Y2, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VMINPS     Y0, Y1, Y2
-	VMINPS     Y1, Y0, Y0
-	VORPS      Y2, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func sumFloat64AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, MMX+
+// Requires: AVX
 TEXT ·sumFloat64AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -11259,10 +11573,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -11273,15 +11585,34 @@ loop:
 	VMOVUPS 32(R12)(R13*1), Y1
 	VADDPD  Y1, Y0, Y0
 	VMOVUPS Y0, 32(R11)(R13*1)
-	ADDQ    $0x00000040, R13
+	VMOVUPS 64(R11)(R13*1), Y0
+	VMOVUPS 64(R12)(R13*1), Y1
+	VADDPD  Y1, Y0, Y0
+	VMOVUPS Y0, 64(R11)(R13*1)
+	VMOVUPS 96(R11)(R13*1), Y0
+	VMOVUPS 96(R12)(R13*1), Y1
+	VADDPD  Y1, Y0, Y0
+	VMOVUPS Y0, 96(R11)(R13*1)
+	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ    R13, R9
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, R9
+	JZ      no64
+	VMOVUPS (R11)(R13*1), Y0
+	VMOVUPS (R12)(R13*1), Y1
+	VADDPD  Y1, Y0, Y0
+	VMOVUPS Y0, (R11)(R13*1)
+	VMOVUPS 32(R11)(R13*1), Y0
+	VMOVUPS 32(R12)(R13*1), Y1
+	VADDPD  Y1, Y0, Y0
+	VMOVUPS Y0, 32(R11)(R13*1)
+	ADDQ    $0x00000040, R13
+
+no64:
 	TESTQ   $0x00000020, R9
 	JZ      no32
 	VMOVUPS (R11)(R13*1), Y0
@@ -11309,23 +11640,6 @@ no16:
 	ADDQ   $0x00000008, R13
 
 no8:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VADDPD     Y1, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VADDPD     Y1, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -11333,7 +11647,7 @@ done:
 	RET
 
 // func fetchSumFloat64AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, MMX+
+// Requires: AVX
 TEXT ·fetchSumFloat64AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -11341,10 +11655,8 @@ TEXT ·fetchSumFloat64AVX2(SB), NOSPLIT, $0-32
 	MOVQ src+16(FP), BX
 	XORL SI, SI
 	MOVQ AX, DI
-	ANDQ $-64, DI
+	ANDQ $-128, DI
 	JZ   tail
-	CMPQ AX, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -11357,15 +11669,38 @@ loop:
 	VMOVUPS Y0, 32(CX)(SI*1)
 	VADDPD  Y1, Y0, Y0
 	VMOVUPS Y0, 32(DX)(SI*1)
-	ADDQ    $0x00000040, SI
+	VMOVUPS 64(DX)(SI*1), Y0
+	VMOVUPS 64(BX)(SI*1), Y1
+	VMOVUPS Y0, 64(CX)(SI*1)
+	VADDPD  Y1, Y0, Y0
+	VMOVUPS Y0, 64(DX)(SI*1)
+	VMOVUPS 96(DX)(SI*1), Y0
+	VMOVUPS 96(BX)(SI*1), Y1
+	VMOVUPS Y0, 96(CX)(SI*1)
+	VADDPD  Y1, Y0, Y0
+	VMOVUPS Y0, 96(DX)(SI*1)
+	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ    SI, AX
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, AX
+	JZ      no64
+	VMOVUPS (DX)(SI*1), Y0
+	VMOVUPS (BX)(SI*1), Y1
+	VMOVUPS Y0, (CX)(SI*1)
+	VADDPD  Y1, Y0, Y0
+	VMOVUPS Y0, (DX)(SI*1)
+	VMOVUPS 32(DX)(SI*1), Y0
+	VMOVUPS 32(BX)(SI*1), Y1
+	VMOVUPS Y0, 32(CX)(SI*1)
+	VADDPD  Y1, Y0, Y0
+	VMOVUPS Y0, 32(DX)(SI*1)
+	ADDQ    $0x00000040, SI
+
+no64:
 	TESTQ   $0x00000020, AX
 	JZ      no32
 	VMOVUPS (DX)(SI*1), Y0
@@ -11396,31 +11731,12 @@ no16:
 	ADDQ   $0x00000008, SI
 
 no8:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VADDPD     Y1, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VADDPD     Y1, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func prodFloat64AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, MMX+
+// Requires: AVX
 TEXT ·prodFloat64AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -11466,10 +11782,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -11480,15 +11794,34 @@ loop:
 	VMOVUPS 32(R12)(R13*1), Y1
 	VMULPD  Y1, Y0, Y0
 	VMOVUPS Y0, 32(R11)(R13*1)
-	ADDQ    $0x00000040, R13
+	VMOVUPS 64(R11)(R13*1), Y0
+	VMOVUPS 64(R12)(R13*1), Y1
+	VMULPD  Y1, Y0, Y0
+	VMOVUPS Y0, 64(R11)(R13*1)
+	VMOVUPS 96(R11)(R13*1), Y0
+	VMOVUPS 96(R12)(R13*1), Y1
+	VMULPD  Y1, Y0, Y0
+	VMOVUPS Y0, 96(R11)(R13*1)
+	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ    R13, R9
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, R9
+	JZ      no64
+	VMOVUPS (R11)(R13*1), Y0
+	VMOVUPS (R12)(R13*1), Y1
+	VMULPD  Y1, Y0, Y0
+	VMOVUPS Y0, (R11)(R13*1)
+	VMOVUPS 32(R11)(R13*1), Y0
+	VMOVUPS 32(R12)(R13*1), Y1
+	VMULPD  Y1, Y0, Y0
+	VMOVUPS Y0, 32(R11)(R13*1)
+	ADDQ    $0x00000040, R13
+
+no64:
 	TESTQ   $0x00000020, R9
 	JZ      no32
 	VMOVUPS (R11)(R13*1), Y0
@@ -11516,23 +11849,6 @@ no16:
 	ADDQ   $0x00000008, R13
 
 no8:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VMULPD     Y1, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VMULPD     Y1, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -11540,7 +11856,7 @@ done:
 	RET
 
 // func fetchProdFloat64AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, MMX+
+// Requires: AVX
 TEXT ·fetchProdFloat64AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -11548,10 +11864,8 @@ TEXT ·fetchProdFloat64AVX2(SB), NOSPLIT, $0-32
 	MOVQ src+16(FP), BX
 	XORL SI, SI
 	MOVQ AX, DI
-	ANDQ $-64, DI
+	ANDQ $-128, DI
 	JZ   tail
-	CMPQ AX, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -11564,15 +11878,38 @@ loop:
 	VMOVUPS Y0, 32(CX)(SI*1)
 	VMULPD  Y1, Y0, Y0
 	VMOVUPS Y0, 32(DX)(SI*1)
-	ADDQ    $0x00000040, SI
+	VMOVUPS 64(DX)(SI*1), Y0
+	VMOVUPS 64(BX)(SI*1), Y1
+	VMOVUPS Y0, 64(CX)(SI*1)
+	VMULPD  Y1, Y0, Y0
+	VMOVUPS Y0, 64(DX)(SI*1)
+	VMOVUPS 96(DX)(SI*1), Y0
+	VMOVUPS 96(BX)(SI*1), Y1
+	VMOVUPS Y0, 96(CX)(SI*1)
+	VMULPD  Y1, Y0, Y0
+	VMOVUPS Y0, 96(DX)(SI*1)
+	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ    SI, AX
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, AX
+	JZ      no64
+	VMOVUPS (DX)(SI*1), Y0
+	VMOVUPS (BX)(SI*1), Y1
+	VMOVUPS Y0, (CX)(SI*1)
+	VMULPD  Y1, Y0, Y0
+	VMOVUPS Y0, (DX)(SI*1)
+	VMOVUPS 32(DX)(SI*1), Y0
+	VMOVUPS 32(BX)(SI*1), Y1
+	VMOVUPS Y0, 32(CX)(SI*1)
+	VMULPD  Y1, Y0, Y0
+	VMOVUPS Y0, 32(DX)(SI*1)
+	ADDQ    $0x00000040, SI
+
+no64:
 	TESTQ   $0x00000020, AX
 	JZ      no32
 	VMOVUPS (DX)(SI*1), Y0
@@ -11603,31 +11940,12 @@ no16:
 	ADDQ   $0x00000008, SI
 
 no8:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VMULPD     Y1, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VMULPD     Y1, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func maxFloat64AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·maxFloat64AVX2(SB), NOSPLIT, $0-64
 	MOVQ         count+24(FP), AX
 	MOVQ         dst+0(FP), CX
@@ -11676,10 +11994,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -11700,15 +12016,54 @@ loop:
 	VORPS   Y4, Y1, Y1
 	VANDPS  Y1, Y0, Y0
 	VMOVUPS Y0, 32(R11)(R13*1)
-	ADDQ    $0x00000040, R13
+	VMOVUPS 64(R11)(R13*1), Y0
+	VMOVUPS 64(R12)(R13*1), Y1
+	VMAXPD  Y0, Y1, Y2
+	VMAXPD  Y1, Y0, Y0
+	VANDPS  Y2, Y0, Y1
+	VORPS   Y2, Y0, Y0
+	VORPS   Y4, Y1, Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 64(R11)(R13*1)
+	VMOVUPS 96(R11)(R13*1), Y0
+	VMOVUPS 96(R12)(R13*1), Y1
+	VMAXPD  Y0, Y1, Y2
+	VMAXPD  Y1, Y0, Y0
+	VANDPS  Y2, Y0, Y1
+	VORPS   Y2, Y0, Y0
+	VORPS   Y4, Y1, Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 96(R11)(R13*1)
+	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ    R13, R9
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, R9
+	JZ      no64
+	VMOVUPS (R11)(R13*1), Y0
+	VMOVUPS (R12)(R13*1), Y1
+	VMAXPD  Y0, Y1, Y2
+	VMAXPD  Y1, Y0, Y0
+	VANDPS  Y2, Y0, Y1
+	VORPS   Y2, Y0, Y0
+	VORPS   Y4, Y1, Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, (R11)(R13*1)
+	VMOVUPS 32(R11)(R13*1), Y0
+	VMOVUPS 32(R12)(R13*1), Y1
+	VMAXPD  Y0, Y1, Y2
+	VMAXPD  Y1, Y0, Y0
+	VANDPS  Y2, Y0, Y1
+	VORPS   Y2, Y0, Y0
+	VORPS   Y4, Y1, Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 32(R11)(R13*1)
+	ADDQ    $0x00000040, R13
+
+no64:
 	TESTQ   $0x00000020, R9
 	JZ      no32
 	VMOVUPS (R11)(R13*1), Y0
@@ -11751,33 +12106,6 @@ no16:
 	ADDQ   $0x00000008, R13
 
 no8:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VMAXPD     Y0, Y1, Y2
-	VMAXPD     Y1, Y0, Y0
-	VANDPS     Y2, Y0, Y1
-	VORPS      Y2, Y0, Y0
-	VORPS      Y4, Y1, Y1
-	VANDPS     Y1, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VMAXPD     Y0, Y1, Y2
-	VMAXPD     Y1, Y0, Y0
-	VANDPS     Y2, Y0, Y1
-	VORPS      Y2, Y0, Y0
-	VORPS      Y4, Y1, Y1
-	VANDPS     Y1, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -11785,7 +12113,7 @@ done:
 	RET
 
 // func fetchMaxFloat64AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, AVX2, MMX+
+// Requires: AVX, AVX2
 TEXT ·fetchMaxFloat64AVX2(SB), NOSPLIT, $0-32
 	MOVQ         $0x7fffffffffffffff, AX
 	VMOVQ        AX, X4
@@ -11796,10 +12124,8 @@ TEXT ·fetchMaxFloat64AVX2(SB), NOSPLIT, $0-32
 	MOVQ         src+16(FP), BX
 	XORL         SI, SI
 	MOVQ         AX, DI
-	ANDQ         $-64, DI
+	ANDQ         $-128, DI
 	JZ           tail
-	CMPQ         AX, $0x00020000
-	JAE          prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -11822,15 +12148,58 @@ loop:
 	VORPS   Y4, Y1, Y1
 	VANDPS  Y1, Y0, Y0
 	VMOVUPS Y0, 32(DX)(SI*1)
-	ADDQ    $0x00000040, SI
+	VMOVUPS 64(DX)(SI*1), Y0
+	VMOVUPS 64(BX)(SI*1), Y1
+	VMOVUPS Y0, 64(CX)(SI*1)
+	VMAXPD  Y0, Y1, Y2
+	VMAXPD  Y1, Y0, Y0
+	VANDPS  Y2, Y0, Y1
+	VORPS   Y2, Y0, Y0
+	VORPS   Y4, Y1, Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 64(DX)(SI*1)
+	VMOVUPS 96(DX)(SI*1), Y0
+	VMOVUPS 96(BX)(SI*1), Y1
+	VMOVUPS Y0, 96(CX)(SI*1)
+	VMAXPD  Y0, Y1, Y2
+	VMAXPD  Y1, Y0, Y0
+	VANDPS  Y2, Y0, Y1
+	VORPS   Y2, Y0, Y0
+	VORPS   Y4, Y1, Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 96(DX)(SI*1)
+	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ    SI, AX
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, AX
+	JZ      no64
+	VMOVUPS (DX)(SI*1), Y0
+	VMOVUPS (BX)(SI*1), Y1
+	VMOVUPS Y0, (CX)(SI*1)
+	VMAXPD  Y0, Y1, Y2
+	VMAXPD  Y1, Y0, Y0
+	VANDPS  Y2, Y0, Y1
+	VORPS   Y2, Y0, Y0
+	VORPS   Y4, Y1, Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, (DX)(SI*1)
+	VMOVUPS 32(DX)(SI*1), Y0
+	VMOVUPS 32(BX)(SI*1), Y1
+	VMOVUPS Y0, 32(CX)(SI*1)
+	VMAXPD  Y0, Y1, Y2
+	VMAXPD  Y1, Y0, Y0
+	VANDPS  Y2, Y0, Y1
+	VORPS   Y2, Y0, Y0
+	VORPS   Y4, Y1, Y1
+	VANDPS  Y1, Y0, Y0
+	VMOVUPS Y0, 32(DX)(SI*1)
+	ADDQ    $0x00000040, SI
+
+no64:
 	TESTQ   $0x00000020, AX
 	JZ      no32
 	VMOVUPS (DX)(SI*1), Y0
@@ -11876,41 +12245,12 @@ no16:
 	ADDQ   $0x00000008, SI
 
 no8:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VMAXPD     Y0, Y1, Y2
-	VMAXPD     Y1, Y0, Y0
-	VANDPS     Y2, Y0, Y1
-	VORPS      Y2, Y0, Y0
-	VORPS      Y4, Y1, Y1
-	VANDPS     Y1, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VMAXPD     Y0, Y1, Y2
-	VMAXPD     Y1, Y0, Y0
-	VANDPS     Y2, Y0, Y1
-	VORPS      Y2, Y0, Y0
-	VORPS      Y4, Y1, Y1
-	VANDPS     Y1, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET
 
 // func minFloat64AVX2(dst uintptr, src uintptr, size int, count int, dstStride int, srcStride int, dstOffsets *int, srcOffsets *int)
-// Requires: AVX, MMX+
+// Requires: AVX
 TEXT ·minFloat64AVX2(SB), NOSPLIT, $0-64
 	MOVQ count+24(FP), AX
 	MOVQ dst+0(FP), CX
@@ -11956,10 +12296,8 @@ block_strided:
 block:
 	XORL R13, R13
 	MOVQ R9, R14
-	ANDQ $-64, R14
+	ANDQ $-128, R14
 	JZ   tail
-	CMPQ R9, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (R11)(R13*1), Y0
@@ -11974,15 +12312,42 @@ loop:
 	VMINPD  Y1, Y0, Y0
 	VORPS   Y2, Y0, Y0
 	VMOVUPS Y0, 32(R11)(R13*1)
-	ADDQ    $0x00000040, R13
+	VMOVUPS 64(R11)(R13*1), Y0
+	VMOVUPS 64(R12)(R13*1), Y1
+	VMINPD  Y0, Y1, Y2
+	VMINPD  Y1, Y0, Y0
+	VORPS   Y2, Y0, Y0
+	VMOVUPS Y0, 64(R11)(R13*1)
+	VMOVUPS 96(R11)(R13*1), Y0
+	VMOVUPS 96(R12)(R13*1), Y1
+	VMINPD  Y0, Y1, Y2
+	VMINPD  Y1, Y0, Y0
+	VORPS   Y2, Y0, Y0
+	VMOVUPS Y0, 96(R11)(R13*1)
+	ADDQ    $0x00000080, R13
 	CMPQ    R13, R14
 	JB      loop
-
-rest:
-	CMPQ R13, R9
-	JE   done
+	CMPQ    R13, R9
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, R9
+	JZ      no64
+	VMOVUPS (R11)(R13*1), Y0
+	VMOVUPS (R12)(R13*1), Y1
+	VMINPD  Y0, Y1, Y2
+	VMINPD  Y1, Y0, Y0
+	VORPS   Y2, Y0, Y0
+	VMOVUPS Y0, (R11)(R13*1)
+	VMOVUPS 32(R11)(R13*1), Y0
+	VMOVUPS 32(R12)(R13*1), Y1
+	VMINPD  Y0, Y1, Y2
+	VMINPD  Y1, Y0, Y0
+	VORPS   Y2, Y0, Y0
+	VMOVUPS Y0, 32(R11)(R13*1)
+	ADDQ    $0x00000040, R13
+
+no64:
 	TESTQ   $0x00000020, R9
 	JZ      no32
 	VMOVUPS (R11)(R13*1), Y0
@@ -12016,27 +12381,6 @@ no16:
 	ADDQ   $0x00000008, R13
 
 no8:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(R12)(R13*1)
-	VMOVUPS    (R11)(R13*1), Y0
-	VMOVUPS    (R12)(R13*1), Y1
-	VMINPD     Y0, Y1, Y2
-	VMINPD     Y1, Y0, Y0
-	VORPS      Y2, Y0, Y0
-	VMOVUPS    Y0, (R11)(R13*1)
-	VMOVUPS    32(R11)(R13*1), Y0
-	VMOVUPS    32(R12)(R13*1), Y1
-	VMINPD     Y0, Y1, Y2
-	VMINPD     Y1, Y0, Y0
-	VORPS      Y2, Y0, Y0
-	VMOVUPS    Y0, 32(R11)(R13*1)
-	ADDQ       $0x00000040, R13
-	CMPQ       R13, R14
-	JB         prefetch
-	JMP        rest
-
 done:
 	DECQ AX
 	JNZ  block_next
@@ -12044,7 +12388,7 @@ done:
 	RET
 
 // func fetchMinFloat64AVX2(old uintptr, dst uintptr, src uintptr, size int)
-// Requires: AVX, MMX+
+// Requires: AVX
 TEXT ·fetchMinFloat64AVX2(SB), NOSPLIT, $0-32
 	MOVQ size+24(FP), AX
 	MOVQ old+0(FP), CX
@@ -12052,10 +12396,8 @@ TEXT ·fetchMinFloat64AVX2(SB), NOSPLIT, $0-32
 	MOVQ src+16(FP), BX
 	XORL SI, SI
 	MOVQ AX, DI
-	ANDQ $-64, DI
+	ANDQ $-128, DI
 	JZ   tail
-	CMPQ AX, $0x00020000
-	JAE  prefetch
 
 loop:
 	VMOVUPS (DX)(SI*1), Y0
@@ -12072,15 +12414,46 @@ loop:
 	VMINPD  Y1, Y0, Y0
 	VORPS   Y2, Y0, Y0
 	VMOVUPS Y0, 32(DX)(SI*1)
-	ADDQ    $0x00000040, SI
+	VMOVUPS 64(DX)(SI*1), Y0
+	VMOVUPS 64(BX)(SI*1), Y1
+	VMOVUPS Y0, 64(CX)(SI*1)
+	VMINPD  Y0, Y1, Y2
+	VMINPD  Y1, Y0, Y0
+	VORPS   Y2, Y0, Y0
+	VMOVUPS Y0, 64(DX)(SI*1)
+	VMOVUPS 96(DX)(SI*1), Y0
+	VMOVUPS 96(BX)(SI*1), Y1
+	VMOVUPS Y0, 96(CX)(SI*1)
+	VMINPD  Y0, Y1, Y2
+	VMINPD  Y1, Y0, Y0
+	VORPS   Y2, Y0, Y0
+	VMOVUPS Y0, 96(DX)(SI*1)
+	ADDQ    $0x00000080, SI
 	CMPQ    SI, DI
 	JB      loop
-
-rest:
-	CMPQ SI, AX
-	JE   done
+	CMPQ    SI, AX
+	JE      done
 
 tail:
+	TESTQ   $0x00000040, AX
+	JZ      no64
+	VMOVUPS (DX)(SI*1), Y0
+	VMOVUPS (BX)(SI*1), Y1
+	VMOVUPS Y0, (CX)(SI*1)
+	VMINPD  Y0, Y1, Y2
+	VMINPD  Y1, Y0, Y0
+	VORPS   Y2, Y0, Y0
+	VMOVUPS Y0, (DX)(SI*1)
+	VMOVUPS 32(DX)(SI*1), Y0
+	VMOVUPS 32(BX)(SI*1), Y1
+	VMOVUPS Y0, 32(CX)(SI*1)
+	VMINPD  Y0, Y1, Y2
+	VMINPD  Y1, Y0, Y0
+	VORPS   Y2, Y0, Y0
+	VMOVUPS Y0, 32(DX)(SI*1)
+	ADDQ    $0x00000040, SI
+
+no64:
 	TESTQ   $0x00000020, AX
 	JZ      no32
 	VMOVUPS (DX)(SI*1), Y0
@@ -12117,29 +12490,6 @@ no16:
 	ADDQ   $0x00000008, SI
 
 no8:
-	JMP done
-
-prefetch:
-	PREFETCHT0 1024(BX)(SI*1)
-	VMOVUPS    (DX)(SI*1), Y0
-	VMOVUPS    (BX)(SI*1), Y1
-	VMOVUPS    Y0, (CX)(SI*1)
-	VMINPD     Y0, Y1, Y2
-	VMINPD     Y1, Y0, Y0
-	VORPS      Y2, Y0, Y0
-	VMOVUPS    Y0, (DX)(SI*1)
-	VMOVUPS    32(DX)(SI*1), Y0
-	VMOVUPS    32(BX)(SI*1), Y1
-	VMOVUPS    Y0, 32(CX)(SI*1)
-	VMINPD     Y0, Y1, Y2
-	VMINPD     Y1, Y0, Y0
-	VORPS      Y2, Y0, Y0
-	VMOVUPS    Y0, 32(DX)(SI*1)
-	ADDQ       $0x00000040, SI
-	CMPQ       SI, DI
-	JB         prefetch
-	JMP        rest
-
 done:
 	VZEROUPPER
 	RET

@@ -30,7 +30,7 @@ func (x x86) fetch(r reduction) {
 	x.ret()
 }
 
-// reduceBlock emits a loop over pairs of vectors, and then a step for each bit
+// reduceBlock emits a loop over pairs of cache lines, and then a step for each bit
 // that is left in size. Steps never overlap, and need no masks.
 func (x x86) reduceBlock(r reduction, size, old, dst, src reg.Register) {
 	at, end := x.GP64(), x.GP64()
@@ -44,40 +44,48 @@ func (x x86) reduceBlock(r reduction, size, old, dst, src reg.Register) {
 		x.combine(r, n)
 		x.store(n, a, mem(dst, at, disp))
 	}
+	steps := func(n int) {
+		for disp := 0; disp < n; disp += x.width {
+			step(min(n, x.width), disp)
+		}
+	}
 	x.XORL(at.As32(), at.As32())
 	x.MOVQ(size, end)
-	x.ANDQ(operand.I32(-2*x.width), end)
+	x.ANDQ(operand.I32(-128), end)
 	x.JZ(to("tail"))
 	loop := func(label string) {
-		step(x.width, 0)
-		step(x.width, x.width)
-		x.ADDQ(imm(2*x.width), at)
+		steps(128)
+		x.ADDQ(imm(128), at)
 		x.CMPQ(at, end)
 		x.JB(to(label))
 	}
-	x.CMPQ(size, imm(prefetchFrom))
-	x.JAE(to("prefetch"))
+	prefetches := x.width == 64 // it gains nothing on Zen 3, which has only AVX2
+	if prefetches {
+		x.CMPQ(size, imm(prefetchFrom))
+		x.JAE(to("prefetch"))
+	}
 	x.Label("loop")
 	loop("loop")
 	x.Label("rest")
 	x.CMPQ(at, size)
 	x.JE(to("done"))
 	x.Label("tail")
-	for n := x.width; n >= r.elem.size; n /= 2 {
+	for n := 64; n >= r.elem.size; n /= 2 {
 		skip := fmt.Sprint("no", n)
 		x.TESTQ(imm(n), size)
 		x.JZ(to(skip))
-		step(n, 0)
+		steps(n)
 		x.ADDQ(imm(n), at)
 		x.Label(skip)
 	}
-	x.JMP(to("done"))
-	x.Label("prefetch")
-	for line := 0; line < 2*x.width; line += 64 {
-		x.PREFETCHT0(mem(src, at, prefetchAhead+line))
+	if prefetches {
+		x.JMP(to("done"))
+		x.Label("prefetch")
+		x.PREFETCHT0(mem(src, at, prefetchAhead))
+		x.PREFETCHT0(mem(src, at, prefetchAhead+64))
+		loop("prefetch")
+		x.JMP(to("rest"))
 	}
-	loop("prefetch")
-	x.JMP(to("rest"))
 	x.Label("done")
 }
 
