@@ -19,8 +19,6 @@ type filler struct {
 const (
 	// minStreamed is the least copy whose time goes by its bytes, more than by one line's delay.
 	minStreamed = 4 << 10
-	// trialEvery is a prime, so that no pattern of frames hides some from the trials.
-	trialEvery = 61
 	// slowByte, in ns, is a cost below which memory has nothing to offer.
 	slowByte = 0.08
 	// streamMargin allows for the reader, which must then fetch from memory.
@@ -33,9 +31,9 @@ func (f *filler) fill(dst, src []byte) {
 		return
 	}
 	switch f.copies++; {
-	case f.copies%trialEvery == 0:
+	case f.copies%timeEvery == 0:
 		f.record(&f.cached, timeCopy(pack.Deliver, dst, src))
-	case f.copies%trialEvery == trialEvery/2 && f.cached.median() > slowByte:
+	case f.copies%timeEvery == timeEvery/2 && f.cached.median() > slowByte:
 		f.record(&f.streamed, timeCopy(pack.Stream, dst, src))
 	case f.streams:
 		pack.Stream(dst, src)

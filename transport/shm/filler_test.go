@@ -38,7 +38,7 @@ func TestFillerCopiesEitherWayAndInTrials(t *testing.T) {
 	r, src := rand.New(source), make([]byte, maxFrame)
 	for _, streams := range []bool{false, true} {
 		var f filler
-		for range 4 * trialEvery {
+		for range 4 * timeEvery {
 			f.cached, f.streams = recentCosts{1, 1, 1}, streams
 			at, n := r.IntN(cacheLine), r.IntN(maxFrame-cacheLine)
 			_, _ = source.Read(src[:n])

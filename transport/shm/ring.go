@@ -181,10 +181,12 @@ func (w *writer) send(n, at int, tail []byte) {
 	w.announce(c, word|uint64(length))
 }
 
+// One send or copy in timeEvery is timed. It is a prime, so that no pattern of frames hides one kind.
+const timeEvery = 61
+
 // The barrier of a short frame waits for one cache line, so timing it tells how far
 // away the reader's core is. That changes as threads and virtual CPUs move.
 const (
-	timeEvery   = 61                   // a prime, so that no pattern of long frames hides the short ones
 	distantLine = 95 * time.Nanosecond // with a look at the clock; about 45 is near and 150 far
 	// votes is the most that slow sends may outnumber quick ones by, or the reverse.
 	votes = 3
